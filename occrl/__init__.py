@@ -1,0 +1,1 @@
+"""Fast batched matchers and slot attention, and object-centric disentanglement built on them."""
