@@ -1,0 +1,47 @@
+cmake_minimum_required(VERSION 3.20...4.1)
+project(occrl LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+if(NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang")
+  message(FATAL_ERROR "occrl uses vector extensions: build it with GCC or Clang (clang-cl on Windows)")
+endif()
+add_compile_options($<$<AND:$<COMPILE_LANGUAGE:CXX>,$<NOT:$<BOOL:${MSVC}>>>:-Wall$<SEMICOLON>-Wextra>)
+include_directories(csrc)
+
+# Compiled once, for any processor.
+set(SOURCES
+  csrc/common/isa.cpp
+  csrc/common/threads.cpp
+)
+# Compiled once per instruction set, each time into the namespace OCCRL_ISA.
+set(KERNELS
+  csrc/assignment/batch.cpp
+)
+set(BINDINGS
+  csrc/bindings/module.cpp
+  csrc/bindings/convert.cpp
+)
+
+# The linker keeps the first copy of an inline function that it meets. The AVX2 objects therefore
+# come last, so that portable code never calls a copy with AVX2 instructions in it.
+add_library(portable OBJECT ${SOURCES} ${KERNELS})
+target_compile_definitions(portable PRIVATE OCCRL_ISA=portable)
+set(OBJECTS $<TARGET_OBJECTS:portable>)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64" AND NOT CMAKE_OSX_ARCHITECTURES MATCHES "arm64")
+  add_compile_definitions(OCCRL_HAS_AVX2)
+  add_library(avx2 OBJECT ${KERNELS})
+  target_compile_definitions(avx2 PRIVATE OCCRL_ISA=avx2)
+  target_compile_options(avx2 PRIVATE -mavx2 -mfma -mf16c -mbmi -mbmi2 -mpopcnt)
+  list(APPEND OBJECTS $<TARGET_OBJECTS:avx2>)
+endif()
+
+find_package(Threads REQUIRED)
+set(PYBIND11_FINDPYTHON ON)
+find_package(pybind11 CONFIG REQUIRED)
+pybind11_add_module(_core NO_EXTRAS ${BINDINGS})
+target_link_libraries(_core PRIVATE ${OBJECTS} Threads::Threads)
+install(TARGETS _core DESTINATION occrl)

@@ -1,0 +1,46 @@
+// What every binding needs: Python arrays as raw views, and native calls that Ctrl-C can end.
+#pragma once
+
+#include <pybind11/numpy.h>
+#include <pybind11/pybind11.h>
+
+#include <optional>
+
+#include "common/batch.h"
+#include "common/threads.h"
+
+namespace occrl::bindings {
+
+namespace py = pybind11;
+
+// Empty for types that Python must convert first: strings, complex, swapped bytes, long double.
+std::optional<DType> dtype_of(const py::array& array);
+
+// `source` is a numpy array, or a tensor's (address, DType, shape, strides in elements).
+// Its last `rank` dimensions are one problem.
+Batch to_batch(py::handle source, int rank);
+
+// `target` is a C-contiguous numpy array, a tensor's address, or None for a null pointer.
+void* to_address(py::handle target);
+template <class T>
+T* to_pointer(py::handle target) {
+  return static_cast<T*>(to_address(target));
+}
+
+// None, or (status, index of the problem).
+py::object to_python(const FirstFailure& failure);
+
+bool signal_handler_raised();
+
+// Runs `call(interrupt)` without the GIL. If a signal handler raises meanwhile, so does this.
+template <class Call>
+void run_interruptibly(Call&& call) {
+  Interrupt interrupt(signal_handler_raised);
+  {
+    const py::gil_scoped_release release;
+    call(interrupt);
+  }
+  if (interrupt.seen()) throw py::error_already_set();
+}
+
+}  // namespace occrl::bindings

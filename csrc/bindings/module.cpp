@@ -1,0 +1,36 @@
+// occrl._core. The Python layer checks all arguments before they arrive here.
+#include "bindings/convert.h"
+#include "common/isa.h"
+
+namespace occrl::bindings {
+
+PYBIND11_MODULE(_core, module) {
+  py::enum_<DType>(module, "DType")
+      .value("float64", DType::kFloat64)
+      .value("float32", DType::kFloat32)
+      .value("float16", DType::kFloat16)
+      .value("bfloat16", DType::kBFloat16)
+      .value("int64", DType::kInt64)
+      .value("int32", DType::kInt32)
+      .value("int16", DType::kInt16)
+      .value("int8", DType::kInt8)
+      .value("uint64", DType::kUInt64)
+      .value("uint32", DType::kUInt32)
+      .value("uint16", DType::kUInt16)
+      .value("uint8", DType::kUInt8)
+      .value("bool", DType::kBool);
+  py::enum_<Status>(module, "Status")
+      .value("invalid", Status::kInvalid)
+      .value("infeasible", Status::kInfeasible)
+      .value("bad_count", Status::kBadCount)
+      .value("out_of_nodes", Status::kOutOfNodes);
+  py::enum_<Isa>(module, "Isa").value("scalar", Isa::kPortable).value("avx2", Isa::kAvx2);
+
+  module.def("supports", supports);
+  module.def("active_isa", active_isa);
+  module.def("select_isa", select_isa);
+  module.def("available_processors", available_processors);
+  module.def("is_readable", [](const py::array& array) { return dtype_of(array).has_value(); });
+}
+
+}  // namespace occrl::bindings

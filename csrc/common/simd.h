@@ -1,0 +1,188 @@
+// Vectors of the instruction set being compiled for: 32 bytes with AVX2, otherwise 16.
+//
+// They are the compiler's own vector types, so arithmetic, comparisons, `mask ? a : b` and `v[i]`
+// work on them directly. Only what the language lacks is defined here.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+#include <limits>
+#include <type_traits>
+#include <utility>
+
+#ifdef __AVX2__
+#include <immintrin.h>
+#endif
+
+#define OCCRL_INLINE inline __attribute__((always_inline))
+
+namespace occrl::OCCRL_ISA {
+
+#ifdef __AVX2__
+constexpr int kVectorBytes = 32;
+#else
+constexpr int kVectorBytes = 16;
+#endif
+
+template <class T>
+struct VectorOf {
+  typedef T type __attribute__((vector_size(kVectorBytes)));
+};
+template <class T>
+using Vec = typename VectorOf<T>::type;
+template <class T>
+constexpr int kLanes = kVectorBytes / sizeof(T);
+template <class T>
+constexpr T kInf = std::numeric_limits<T>::infinity();
+
+// The integer as wide as T, and a vector of them. Comparisons give such vectors, of 0 and -1.
+template <class T>
+using IntOf = std::conditional_t<sizeof(T) == 4, int32_t, int64_t>;
+template <class T>
+using Mask = Vec<IntOf<T>>;
+template <class V>
+using LaneOf = std::decay_t<decltype(std::declval<V>()[0])>;
+
+template <class T>
+OCCRL_INLINE Vec<T> splat(T value) {
+  return value - Vec<T>{};
+}
+
+// 0, 1, 2, ...
+template <class T>
+OCCRL_INLINE Vec<T> iota() {
+  Vec<T> v{};
+  for (int lane = 0; lane < kLanes<T>; ++lane) v[lane] = static_cast<T>(lane);
+  return v;
+}
+
+template <class T>
+OCCRL_INLINE Vec<T> load(const T* address) {
+  Vec<T> v;
+  std::memcpy(&v, address, sizeof v);
+  return v;
+}
+
+template <class T>
+OCCRL_INLINE void store(T* address, Vec<T> v) {
+  typedef T Unaligned __attribute__((vector_size(kVectorBytes), aligned(alignof(T))));
+  *reinterpret_cast<Unaligned*>(address) = v;
+}
+
+// The first `count` elements and then zeros. Memory beyond them is not touched.
+template <class T>
+OCCRL_INLINE Vec<T> load_first(const T* address, int count) {
+#ifdef __AVX2__
+  const auto wanted = (__m256i)(iota<IntOf<T>>() < count);
+  if constexpr (std::is_same_v<T, float>) return _mm256_maskload_ps(address, wanted);
+  if constexpr (std::is_same_v<T, double>) return _mm256_maskload_pd(address, wanted);
+#endif
+  Vec<T> v{};
+  for (int lane = 0; lane < kLanes<T>; ++lane) v[lane] = lane < count ? address[lane] : T{};
+  return v;
+}
+
+// Both give `b` where either is NaN.
+template <class V>
+OCCRL_INLINE V vmin(V a, V b) {
+#ifdef __AVX2__
+  if constexpr (std::is_same_v<V, Vec<float>>) return _mm256_min_ps(a, b);
+  if constexpr (std::is_same_v<V, Vec<double>>) return _mm256_min_pd(a, b);
+#endif
+  return a < b ? a : b;
+}
+template <class V>
+OCCRL_INLINE V vmax(V a, V b) {
+#ifdef __AVX2__
+  if constexpr (std::is_same_v<V, Vec<float>>) return _mm256_max_ps(a, b);
+  if constexpr (std::is_same_v<V, Vec<double>>) return _mm256_max_pd(a, b);
+#endif
+  return a > b ? a : b;
+}
+
+template <class V>
+OCCRL_INLINE V vabs(V v) {
+  using T = LaneOf<V>;
+  return (V)((Mask<T>)v & std::numeric_limits<IntOf<T>>::max());
+}
+
+// Bit i is set where lane i of a comparison holds.
+template <class M>
+OCCRL_INLINE uint32_t bits(M mask) {
+#ifdef __AVX2__
+  if constexpr (sizeof(LaneOf<M>) == 4) return _mm256_movemask_ps((__m256)mask);
+  if constexpr (sizeof(LaneOf<M>) == 8) return _mm256_movemask_pd((__m256d)mask);
+#endif
+  uint32_t set = 0;
+  for (int lane = 0; lane < kLanes<LaneOf<M>>; ++lane) set |= mask[lane] & (1 << lane);
+  return set;
+}
+
+// Combines all lanes, and leaves the result in each.
+template <class V, class Combine>
+OCCRL_INLINE V fold(V v, Combine combine) {
+#ifdef __AVX2__
+  v = combine(v, (V)_mm256_permute2f128_ps((__m256)v, (__m256)v, 1));
+  v = combine(v, (V)_mm256_permute_ps((__m256)v, 0x4e));
+  if constexpr (sizeof(LaneOf<V>) == 4) v = combine(v, (V)_mm256_permute_ps((__m256)v, 0xb1));
+  return v;
+#else
+  if constexpr (sizeof(LaneOf<V>) == 4) {
+    v = combine(v, V{v[2], v[3], v[0], v[1]});
+    return combine(v, V{v[1], v[0], v[3], v[2]});
+  } else {
+    return combine(v, V{v[1], v[0]});
+  }
+#endif
+}
+template <class V>
+OCCRL_INLINE V fold_min(V v) {
+  return fold(v, [](V a, V b) { return vmin(a, b); });
+}
+template <class V>
+OCCRL_INLINE V fold_max(V v) {
+  return fold(v, [](V a, V b) { return vmax(a, b); });
+}
+template <class V>
+OCCRL_INLINE V fold_sum(V v) {
+  return fold(v, [](V a, V b) { return a + b; });
+}
+
+// Transposes a square of kLanes vectors in place.
+template <class V>
+OCCRL_INLINE void transpose(V* v) {
+  constexpr int kSide = kLanes<LaneOf<V>>;
+  V t[kSide];
+#ifdef __AVX2__
+  if constexpr (kSide == 8) {
+    V u[kSide];
+    for (int i = 0; i < 8; i += 2) {
+      u[i] = _mm256_unpacklo_ps(v[i], v[i + 1]);
+      u[i + 1] = _mm256_unpackhi_ps(v[i], v[i + 1]);
+    }
+    for (int i = 0; i < 8; i += 4) {
+      t[i] = _mm256_shuffle_ps(u[i], u[i + 2], 0x44);
+      t[i + 1] = _mm256_shuffle_ps(u[i], u[i + 2], 0xee);
+      t[i + 2] = _mm256_shuffle_ps(u[i + 1], u[i + 3], 0x44);
+      t[i + 3] = _mm256_shuffle_ps(u[i + 1], u[i + 3], 0xee);
+    }
+  } else {
+    for (int i = 0; i < 4; i += 2) {
+      t[i] = _mm256_unpacklo_pd(v[i], v[i + 1]);
+      t[i + 1] = _mm256_unpackhi_pd(v[i], v[i + 1]);
+    }
+  }
+  for (int i = 0; i < kSide / 2; ++i) {
+    v[i] = (V)_mm256_permute2f128_ps((__m256)t[i], (__m256)t[i + kSide / 2], 0x20);
+    v[i + kSide / 2] = (V)_mm256_permute2f128_ps((__m256)t[i], (__m256)t[i + kSide / 2], 0x31);
+  }
+#else
+  std::copy(v, v + kSide, t);
+  for (int i = 0; i < kSide; ++i) {
+    for (int j = 0; j < kSide; ++j) v[i][j] = t[j][i];
+  }
+#endif
+}
+
+}  // namespace occrl::OCCRL_ISA

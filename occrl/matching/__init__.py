@@ -1,0 +1,1 @@
+"""Batched matchers for numpy arrays and torch tensors."""

@@ -1,0 +1,31 @@
+"""The matchers' errors. Their texts start as scipy's do, since callers match on them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from occrl.matching._backend import core
+
+_TEXTS = {
+    core.Status.invalid: "matrix contains invalid numeric entries",
+    core.Status.infeasible: "cost matrix is infeasible",
+}
+
+
+def avoids(on_invalid: str) -> bool:
+    """Checks an `on_invalid` argument."""
+    if on_invalid not in ("raise", "avoid"):
+        raise ValueError(f"on_invalid must be 'raise' or 'avoid', got {on_invalid!r}")
+    return on_invalid == "avoid"
+
+
+def which_problem(index: int, leading: Sequence[int]) -> str:
+    """The end of a message: ' (problem 3)', ' (problem 1, 2)', or nothing without a batch."""
+    if not leading:
+        return ""
+    return f" (problem {', '.join(map(str, np.unravel_index(index, tuple(leading))))})"
+
+
+def unsolvable(status: core.Status, index: int, leading: Sequence[int]) -> ValueError:
+    """The error for an invalid or infeasible problem."""
+    return ValueError(_TEXTS[status] + which_problem(index, leading))

@@ -1,0 +1,54 @@
+"""Hands tensors to the kernels. Imported only once a tensor has arrived."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import torch
+
+from occrl.matching._backend import core, thread_limit
+
+if TYPE_CHECKING:
+    from occrl._core import Source
+
+_DTYPES = {getattr(torch, name): dtype for name, dtype in core.DType.__members__.items()}
+
+
+def real_tensor(tensor: torch.Tensor) -> torch.Tensor:
+    """`tensor` without its gradient, in a dtype that the kernels read."""
+    if tensor.is_complex():
+        raise TypeError(f"Cannot cast array data from {tensor.dtype} to a real dtype")
+    if tensor.layout != torch.strided or tensor.is_nested:
+        raise TypeError("costs must be a dense tensor, not a sparse or nested one")
+    if tensor.requires_grad:
+        tensor = tensor.detach()
+    return tensor if tensor.dtype in _DTYPES else tensor.float()
+
+
+def needs_dispatch(*tensors: torch.Tensor | None) -> bool:
+    """Whether torch must see the call as an op, because it is tracing, batching or faking it.
+
+    Plain eager calls skip the dispatcher, which costs more than a small problem does.
+    """
+    return (
+        torch.compiler.is_compiling()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._len_torch_dispatch_stack() > 0
+        or torch.jit.is_tracing()
+        or any(t is not None and (type(t) is not torch.Tensor or t.is_meta) for t in tensors)
+    )
+
+
+def on_host(tensor: torch.Tensor) -> torch.Tensor:
+    """`tensor` with its values in host memory. Keep the result alive while its view is in use."""
+    return tensor.cpu().resolve_neg()
+
+
+def view(tensor: torch.Tensor) -> Source:
+    """What the kernels need to read `tensor` in place."""
+    return tensor.data_ptr(), _DTYPES[tensor.dtype], tensor.shape, tensor.stride()
+
+
+def tensor_threads(threads: int | None) -> int:
+    """Tensors follow torch's thread count by default, which is 1 in a DataLoader worker."""
+    return thread_limit(torch.get_num_threads() if threads is None else threads)
