@@ -24,6 +24,7 @@ set(KERNELS
 set(BINDINGS
   csrc/bindings/module.cpp
   csrc/bindings/convert.cpp
+  csrc/bindings/assignment.cpp
 )
 
 # The linker keeps the first copy of an inline function that it meets. The AVX2 objects therefore

@@ -40,3 +40,23 @@ def active_isa() -> Isa: ...
 def select_isa(isa: Isa, /) -> None: ...
 def available_processors() -> int: ...
 def is_readable(array: NDArray[Any], /) -> bool: ...
+
+# maximize, avoid, cost_limit
+Settings: TypeAlias = tuple[bool, bool, float | None]
+
+def hungarian(
+    cost: Source,
+    num_rows: Target | None,
+    num_cols: Target | None,
+    settings: Settings,
+    threads: int,
+    col_of_row: Target,
+    row_of_col: Target | None,
+    /,
+) -> Failure | None: ...
+def hungarian_list(
+    costs: list[Source], settings: Settings, threads: int, inverse: bool, /
+) -> tuple[list[NDArray[Any]], list[NDArray[Any]], Failure | None]: ...
+def linear_sum_assignment(
+    cost: object, maximize: object, /
+) -> tuple[NDArray[Any], NDArray[Any]] | Status | None: ...

@@ -1,1 +1,132 @@
-#include "common/simd.h"
+// Shares problems between threads, and sends each to the lanes or to the general matcher.
+#include "assignment/assignment.h"
+#include "assignment/matcher.h"
+#include "assignment/subset_lanes.h"
+
+namespace occrl::OCCRL_ISA {
+namespace {
+
+// Problems that take some tens of microseconds together.
+int64_t chunk_size(int64_t cells) { return 32768 / (cells + 64); }
+
+void clear(Assignment out, int64_t rows, int64_t cols) {
+  if (out.col_of_row) std::fill_n(out.col_of_row, rows, -1);
+  if (out.row_of_col) std::fill_n(out.row_of_col, cols, -1);
+}
+
+Assignment slice(Assignment out, const Batch& costs, int64_t index) {
+  return {out.col_of_row ? out.col_of_row + index * costs.shape[0] : nullptr,
+          out.row_of_col ? out.row_of_col + index * costs.shape[1] : nullptr};
+}
+
+// The lanes win while their moves for each problem are few beside a search's time for each row.
+template <class Real>
+bool suits_lanes(const Batch& costs) {
+  constexpr int kMovesPerRow = 40;
+  const auto [rows, cols] = std::minmax(costs.shape[0], costs.shape[1]);
+  if (rows == 0 || cols > SubsetPlan::kMaxCols || costs.count < 4 * kLanes<Real>) return false;
+  const int moves = SubsetPlan::count_moves(static_cast<int>(rows), static_cast<int>(cols));
+  return moves <= kMovesPerRow * rows * kLanes<Real>;
+}
+
+template <class Real>
+void assign_in_lanes(const Batch& costs, Assignment out, const AssignOptions& options, int threads,
+                     Interrupt& interrupt, FirstFailure& failure) {
+  constexpr int W = kLanes<Real>;
+  const int64_t rows = costs.shape[0], cols = costs.shape[1];
+  const SubsetPlan plan(static_cast<int>(std::min(rows, cols)),
+                        static_cast<int>(std::max(rows, cols)));
+  const int64_t chunk = (32768 / static_cast<int64_t>(plan.moves.size() + 128) + 1) * W;
+  parallel_chunks(costs.count, chunk, threads, interrupt, [&](Chunks& chunks) {
+    SubsetLanes<Real> lanes(plan, costs, options);
+    Matcher matcher(options, interrupt);
+    for (Range range; !failure.any() && chunks.next(range);) {
+      const int64_t size = range.end - range.begin;
+      clear(slice(out, costs, range.begin), size * rows, size * cols);
+      for (int64_t first = range.begin; first < range.end; first += W) {
+        const int count = static_cast<int>(std::min<int64_t>(W, range.end - first));
+        const uint32_t solved = lanes.solve(first, count);
+        for (int lane = 0; lane < count; ++lane) {
+          const Matrix cost = Matrix::of(costs, first + lane);
+          const Assignment own = slice(out, costs, first + lane);
+          if (solved >> lane & 1) {
+            int32_t pairs[SubsetPlan::kMaxCols];
+            lanes.trace(lane, pairs);
+            if (rows > cols) {
+              write_pairs(cost.transposed(), pairs, own.transposed(), options);
+            } else {
+              write_pairs(cost, pairs, own, options);
+            }
+          } else if (const Status status = matcher.solve(cost, own); status != Status::kOk) {
+            failure.record(first + lane, status);
+          }
+        }
+      }
+    }
+  });
+}
+
+// `solve(matcher, index)` gives each problem's status. Chunks go out in order and are finished, so
+// stopping at a failure still finds the first.
+template <class Solve>
+void assign_each(int64_t count, int64_t cells, const AssignOptions& options, int threads,
+                 Interrupt& interrupt, FirstFailure& failure, Solve solve) {
+  parallel_chunks(count, chunk_size(cells), threads, interrupt, [&](Chunks& chunks) {
+    Matcher matcher(options, interrupt);
+    for (Range range; !failure.any() && chunks.next(range);) {
+      for (int64_t index = range.begin; index < range.end; ++index) {
+        const Status status = solve(matcher, index);
+        if (status != Status::kOk) failure.record(index, status);
+      }
+    }
+  });
+}
+
+}  // namespace
+
+void assign_batch(const Batch& costs, const int64_t* num_rows, const int64_t* num_cols,
+                  Assignment out, const AssignOptions& options, int threads, Interrupt& interrupt,
+                  FirstFailure& failure) {
+  if (!num_rows && !num_cols) {
+    if (computes_in_float(costs.dtype, options)) {
+      if (suits_lanes<float>(costs)) {
+        return assign_in_lanes<float>(costs, out, options, threads, interrupt, failure);
+      }
+    } else if (suits_lanes<double>(costs)) {
+      return assign_in_lanes<double>(costs, out, options, threads, interrupt, failure);
+    }
+  }
+  const int64_t rows = costs.shape[0], cols = costs.shape[1];
+  const auto solve = [&](Matcher& matcher, int64_t index) {
+    const Assignment own = slice(out, costs, index);
+    clear(own, rows, cols);
+    const int64_t asked_rows = num_rows ? num_rows[index] : rows;
+    const int64_t asked_cols = num_cols ? num_cols[index] : cols;
+    Matrix cost = Matrix::of(costs, index);
+    cost.rows = std::clamp<int64_t>(asked_rows, 0, rows);
+    cost.cols = std::clamp<int64_t>(asked_cols, 0, cols);
+    const bool in_range = cost.rows == asked_rows && cost.cols == asked_cols;
+    return in_range || options.avoid ? matcher.solve(cost, own) : Status::kBadCount;
+  };
+  assign_each(costs.count, rows * cols, options, threads, interrupt, failure, solve);
+}
+
+void assign_list(const Matrix* costs, const Assignment* out, int64_t count,
+                 const AssignOptions& options, int threads, Interrupt& interrupt,
+                 FirstFailure& failure) {
+  int64_t largest = 0;
+  for (int64_t k = 0; k < count; ++k) largest = std::max(largest, costs[k].rows * costs[k].cols);
+  const auto solve = [&](Matcher& matcher, int64_t index) {
+    clear(out[index], costs[index].rows, costs[index].cols);
+    return matcher.solve(costs[index], out[index]);
+  };
+  assign_each(count, largest, options, threads, interrupt, failure, solve);
+}
+
+Status assign_one(const Matrix& cost, Assignment out, const AssignOptions& options,
+                  Interrupt& interrupt) {
+  clear(out, cost.rows, cost.cols);
+  return Matcher(options, interrupt).solve(cost, out);
+}
+
+}  // namespace occrl::OCCRL_ISA

@@ -4,6 +4,8 @@
 
 namespace occrl::bindings {
 
+void bind_assignment(py::module_& module);
+
 PYBIND11_MODULE(_core, module) {
   py::enum_<DType>(module, "DType")
       .value("float64", DType::kFloat64)
@@ -31,6 +33,7 @@ PYBIND11_MODULE(_core, module) {
   module.def("select_isa", select_isa);
   module.def("available_processors", available_processors);
   module.def("is_readable", [](const py::array& array) { return dtype_of(array).has_value(); });
+  bind_assignment(module);
 }
 
 }  // namespace occrl::bindings

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from occrl.matching._backend import core, thread_limit
 
 if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
     from occrl._core import Source
 
 _DTYPES = {getattr(torch, name): dtype for name, dtype in core.DType.__members__.items()}
@@ -52,3 +54,9 @@ def view(tensor: torch.Tensor) -> Source:
 def tensor_threads(threads: int | None) -> int:
     """Tensors follow torch's thread count by default, which is 1 in a DataLoader worker."""
     return thread_limit(torch.get_num_threads() if threads is None else threads)
+
+
+def to_numpy(tensor: torch.Tensor) -> NDArray[Any]:
+    """The values of `tensor`, shared with it where numpy has its dtype."""
+    tensor = real_tensor(tensor)
+    return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True)

@@ -1,0 +1,132 @@
+"""Linear assignment beside scipy and the two fastest packages that we found, on one thread."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import lapcpp
+import laprust
+import numpy as np
+import pytest
+import scipy.optimize
+from numpy.typing import NDArray
+
+from occrl import hungarian, linear_sum_assignment
+
+PEERS = {"lapcpp": lapcpp, "laprust": laprust}
+Compare = Callable[..., object]
+
+each_kind = pytest.mark.parametrize("kind", ["uniform", "Euclidean"])
+each_dtype = pytest.mark.parametrize("dtype", ["float32", "float64"])
+
+
+def make_costs(kind: str, shape: tuple[int, int, int], dtype: str) -> NDArray[Any]:
+    """Uniform in [0, 1), or squared distances between uniform points of the unit square."""
+    rng = np.random.default_rng(0)
+    batch, rows, cols = shape
+    if kind == "uniform":
+        return rng.random(shape).astype(dtype)
+    difference = rng.random((batch, rows, 1, 2)) - rng.random((batch, 1, cols, 2))
+    return (difference**2).sum(-1).astype(dtype)
+
+
+def check_optimal(problems: Any, results: Any) -> None:
+    """A time counts only for right answers."""
+    for cost, cols in zip(problems[:8], results, strict=False):
+        best = cost[scipy.optimize.linear_sum_assignment(cost)].sum(dtype=np.float64)
+        rows = np.flatnonzero(cols >= 0)
+        assert cost[rows, cols[rows]].sum(dtype=np.float64) == pytest.approx(best, rel=1e-6)
+
+
+def one_by_one(solve: Callable[..., object], problems: Any) -> tuple[Callable[[], object], int]:
+    matrices = list(problems)
+    return lambda: [solve(matrix) for matrix in matrices], len(matrices)
+
+
+@pytest.mark.parametrize(
+    ("shape", "target"),
+    [
+        ((4096, 4, 5), 8),
+        ((4096, 8, 8), 3),
+        ((1024, 16, 16), 1.5),
+        ((256, 32, 32), 1.5),
+        ((64, 128, 128), 1.2),
+        ((1, 1024, 1024), 1.2),
+    ],
+    ids=str,
+)
+@each_kind
+@each_dtype
+def test_batch(
+    compare: Compare, shape: tuple[int, int, int], target: float, kind: str, dtype: str
+) -> None:
+    costs = make_costs(kind, shape, dtype)
+    ours = partial(hungarian, costs, threads=1)
+    check_optimal(costs, ours())
+    settings = {"extend_cost": True, "return_cost": False, "n_threads": 1}
+    peers = {
+        name: (partial(peer.lapjv_batch, costs, **settings), len(costs))
+        for name, peer in PEERS.items()
+    }
+    peers["scipy"] = one_by_one(scipy.optimize.linear_sum_assignment, costs)
+    compare(
+        f"hungarian, {dtype}",
+        f"{' × '.join(map(str, shape))}, {kind}",
+        (ours, len(costs)),
+        peers,
+        target=target if dtype == "float32" else None,
+    )
+
+
+@pytest.mark.parametrize("queries", [300, 900])
+@each_kind
+@each_dtype
+def test_detr(compare: Compare, queries: int, kind: str, dtype: str) -> None:
+    """The peers have no ragged batches, and get each image's costs already contiguous."""
+    costs = make_costs(kind, (16, queries, 50), dtype)
+    targets = np.random.default_rng(0).integers(1, 51, len(costs))
+    images = [np.ascontiguousarray(cost[:, :n]) for cost, n in zip(costs, targets, strict=True)]
+    ours = partial(hungarian, costs, num_cols=targets, threads=1)
+    check_optimal(images, ours())
+    peers = {
+        name: one_by_one(partial(peer.lapjv, extend_cost=True, return_cost=False), images)
+        for name, peer in PEERS.items()
+    }
+    peers["scipy"] = one_by_one(scipy.optimize.linear_sum_assignment, images)
+    compare(
+        f"hungarian, {dtype}",
+        f"16 × {queries} × (1 to 50), {kind}",
+        (ours, len(costs)),
+        peers,
+        target=2 if dtype == "float32" else None,
+    )
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [(2, 2), (3, 3), (4, 5), (8, 8), (16, 16), (64, 64), (256, 256), (1024, 1024), (900, 20)],
+    ids=str,
+)
+@each_kind
+def test_one_call(compare: Compare, shape: tuple[int, int], kind: str) -> None:
+    """Many different matrices, so that the processor cannot learn one's branches."""
+    costs = make_costs(kind, (min(512, 2**20 // (shape[0] * shape[1])), *shape), "float64")
+    compare(
+        "linear_sum_assignment, float64",
+        f"{shape[0]} × {shape[1]}, {kind}",
+        one_by_one(linear_sum_assignment, costs),
+        {"scipy": one_by_one(scipy.optimize.linear_sum_assignment, costs)},
+        target=1,
+    )
+
+
+@pytest.mark.parametrize("shape", [(65536, 8, 8), (4096, 32, 32), (256, 128, 128)], ids=str)
+def test_two_threads(compare: Compare, shape: tuple[int, int, int]) -> None:
+    costs = make_costs("uniform", shape, "float32")
+    compare(
+        "hungarian on two threads, float32",
+        f"{' × '.join(map(str, shape))}, uniform",
+        (partial(hungarian, costs, threads=2), len(costs)),
+        {"one thread": (partial(hungarian, costs, threads=1), len(costs))},
+        target=1.7,
+    )

@@ -1,0 +1,182 @@
+// The form in which the solver reads costs: rows of whole vectors, and no more rows than columns.
+#pragma once
+
+#include "assignment/arena.h"
+#include "assignment/assignment.h"
+#include "common/simd.h"
+
+namespace occrl::OCCRL_ISA {
+
+// Rows of up to kNarrow vectors are searched in registers, and longer ones in blocks.
+constexpr int kNarrow = 8;
+constexpr int kBlock = 4;
+
+template <class Real>
+constexpr int padded_width(int cols) {
+  const int vectors = (cols + kLanes<Real> - 1) / kLanes<Real>;
+  const int unit = vectors <= kBlock ? 1 : vectors <= kNarrow ? 2 : kBlock;
+  return (vectors + unit - 1) / unit * unit * kLanes<Real>;
+}
+
+// Every row can be read to `width`. What lies beyond `cols` is meaningless, but never NaN or -inf.
+template <class Real>
+struct Dense {
+  const Real* data;
+  const Real* last_row;
+  int rows, cols, width;
+  int64_t stride;
+
+  const Real* row(int index) const { return index == rows - 1 ? last_row : data + index * stride; }
+  int64_t size() const { return rows * stride; }
+};
+
+// A Dense in our own memory, padded with zeros, that may be rewritten.
+template <class Real>
+struct OwnedDense : Dense<Real> {
+  Real* values;
+
+  OwnedDense(int rows, int cols, Arena& arena) {
+    const int width = padded_width<Real>(cols);
+    values = arena.hold<Real>(static_cast<size_t>(rows) * width);
+    static_cast<Dense<Real>&>(*this) = {
+        values, values + int64_t{rows - 1} * width, rows, cols, width, width};
+    for (int row = 0; row < rows; ++row) {
+      for (int col = cols / kLanes<Real> * kLanes<Real>; col < width; col += kLanes<Real>) {
+        store(at(row, col), Vec<Real>{});
+      }
+    }
+  }
+
+  Real* at(int row, int col) const { return values + row * this->stride + col; }
+
+  template <class Change>
+  void rewrite(Change change) {
+    for (Real *at = values, *end = values + this->size(); at < end; at += kLanes<Real>) {
+      store(at, change(load(at)));
+    }
+  }
+};
+
+template <class Real>
+constexpr DType kDTypeOf = sizeof(Real) == 4 ? DType::kFloat32 : DType::kFloat64;
+
+// Reads `count` adjacent values, at most a vector of them, and nothing beyond.
+template <class Real, class Stored>
+OCCRL_INLINE Vec<Real> read_vector(const char* address, int count = kLanes<Real>) {
+  const auto* values = reinterpret_cast<const Stored*>(address);
+  if constexpr (std::is_same_v<Real, Stored>) {
+    return count == kLanes<Real> ? load(values) : load_first(values, count);
+  } else {
+#ifdef __AVX2__
+    if (count == kLanes<Real>) {
+      const auto* raw = reinterpret_cast<const __m128i*>(address);
+      if constexpr (sizeof(Real) == 8 && std::is_same_v<Stored, float>) {
+        return _mm256_cvtps_pd(_mm_loadu_ps(values));
+      } else if constexpr (sizeof(Real) == 4 && std::is_same_v<Stored, Float16>) {
+        return _mm256_cvtph_ps(_mm_loadu_si128(raw));
+      } else if constexpr (sizeof(Real) == 4 && std::is_same_v<Stored, BFloat16>) {
+        return (Vec<Real>)_mm256_slli_epi32(_mm256_cvtepu16_epi32(_mm_loadu_si128(raw)), 16);
+      }
+    }
+#endif
+    Vec<Real> v{};
+    for (int lane = 0; lane < kLanes<Real>; ++lane) {
+      if (lane < count) v[lane] = static_cast<Real>(values[lane]);
+    }
+    return v;
+  }
+}
+
+template <class Real, class Stored>
+void copy_rows(const Matrix source, const OwnedDense<Real> target) {
+  constexpr int W = kLanes<Real>;
+  const int whole = target.cols / W * W;
+  for (int row = 0; row < target.rows; ++row) {
+    const char* from = source.cell(row, 0);
+    Real* to = target.at(row, 0);
+    for (int col = 0; col < whole; col += W) {
+      store(to + col, read_vector<Real, Stored>(from + col * sizeof(Stored)));
+    }
+    if (whole < target.cols) {
+      const char* rest = from + whole * sizeof(Stored);
+      store(to + whole, read_vector<Real, Stored>(rest, target.cols - whole));
+    }
+  }
+}
+
+// For a source whose columns are contiguous, such as DETR's queries by targets. Tiles at the edges
+// overlap their neighbours, so that each is whole.
+template <class Real, class Stored>
+void copy_columns(const Matrix source, const OwnedDense<Real> target) {
+  constexpr int W = kLanes<Real>;
+  const auto copy_tile = [&](int row, int col, int rows) __attribute__((always_inline)) {
+    Vec<Real> tile[W];
+    for (int k = 0; k < W; ++k)
+      tile[k] = read_vector<Real, Stored>(source.cell(row, col + k), rows);
+    transpose(tile);
+    for (int k = 0; k < W; ++k) {
+      if (k < rows) store(target.at(row + k, col), tile[k]);
+    }
+  };
+  // A panel's source stays in the cache while each cache line of the target is written once.
+  constexpr int kPanel = 128;
+  for (int first = 0; first < target.cols; first += kPanel) {
+    const int end = std::min(first + kPanel, target.cols), last_col = target.cols - W;
+    if (target.rows < W) {
+      for (int col = first; col < end; col += W) copy_tile(0, std::min(col, last_col), target.rows);
+      continue;
+    }
+    for (int row = 0; row < target.rows; row += W) {
+      for (int col = first; col < end; col += W) {
+        copy_tile(std::min(row, target.rows - W), std::min(col, last_col), W);
+      }
+    }
+  }
+}
+
+// `source` has at least one row, and no fewer columns.
+template <class Real>
+OwnedDense<Real> copy_dense(const Matrix& source, bool negate, Arena& arena) {
+  OwnedDense<Real> target(static_cast<int>(source.rows), static_cast<int>(source.cols), arena);
+  visit_dtype(source.dtype, [&](auto element) {
+    using Stored = decltype(element);
+    if constexpr (!std::is_integral_v<Stored> && sizeof(Stored) <= sizeof(Real)) {
+      if (source.col_stride == sizeof(Stored)) return copy_rows<Real, Stored>(source, target);
+      if (source.row_stride == sizeof(Stored) && target.cols >= kLanes<Real>) {
+        return copy_columns<Real, Stored>(source, target);
+      }
+    }
+    for (int row = 0; row < target.rows; ++row) {
+      for (int col = 0; col < target.cols; ++col) {
+        *target.at(row, col) = read<Real, Stored>(source.cell(row, col));
+      }
+    }
+  });
+  if (negate) target.rewrite([](Vec<Real> v) { return -v; });
+  return target;
+}
+
+// Whether the solver can read `source` where it lies, each row running over into the next.
+template <class Real>
+bool can_borrow(const Matrix& source) {
+  return source.dtype == kDTypeOf<Real> && source.col_stride == sizeof(Real) &&
+         source.row_stride == source.cols * source.col_stride &&
+         (source.cols % kLanes<Real> == 0 || source.cols > kNarrow * kLanes<Real>);
+}
+
+// Only the last row has nothing to run over into, and is copied.
+template <class Real>
+Dense<Real> borrow_dense(const Matrix& source, Arena& arena) {
+  const int rows = static_cast<int>(source.rows), cols = static_cast<int>(source.cols);
+  const auto* data = reinterpret_cast<const Real*>(source.data);
+  const Real* last_row = data + int64_t{rows - 1} * cols;
+  const int width = padded_width<Real>(cols);
+  if (width > cols) {
+    const OwnedDense<Real> padded(1, cols, arena);
+    std::copy_n(last_row, cols, padded.values);
+    last_row = padded.values;
+  }
+  return {data, last_row, rows, cols, width, cols};
+}
+
+}  // namespace occrl::OCCRL_ISA

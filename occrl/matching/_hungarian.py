@@ -1,0 +1,181 @@
+"""Linear assignment: the public functions and their checks."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from occrl.matching import _hungarian_host as host
+from occrl.matching._arrays import is_tensor, real_array
+from occrl.matching._backend import core, thread_limit
+from occrl.matching._errors import avoids, unsolvable
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from occrl._core import Settings
+
+_solve_matrix = core.linear_sum_assignment
+
+
+def linear_sum_assignment(
+    cost_matrix: Any, maximize: bool = False
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Solves one assignment problem, with the contract of scipy's function of this name.
+
+    It computes in float64, as scipy does. It also takes tensors of any real dtype, on any device.
+
+    Args:
+        cost_matrix: [n, m]. `inf` forbids a cell (`-inf` with `maximize`).
+        maximize: find the largest total instead of the least.
+
+    Returns:
+        `rows` (ascending) and `cols`: numpy int64 arrays of length min(n, m).
+
+    Raises:
+        ValueError: for NaN, the other infinity, an infeasible problem, or another rank.
+        TypeError: if the entries do not cast safely to float64.
+    """
+    result = _solve_matrix(cost_matrix, maximize)
+    if type(result) is tuple:
+        return result
+    if result is None:
+        result = _solve_matrix(_as_matrix(cost_matrix), maximize)
+    if isinstance(result, core.Status):
+        raise unsolvable(result, 0, ())
+    assert result is not None
+    return result
+
+
+def _as_matrix(value: Any) -> NDArray[Any]:
+    if is_tensor(value):
+        from occrl.matching._tensors import to_numpy
+
+        matrix = to_numpy(value)
+    elif isinstance(value, np.ndarray) or hasattr(value, "__array__"):
+        matrix = np.asarray(value).astype(np.float64, casting="safe")
+    else:
+        matrix = np.asarray(value, dtype=np.float64)
+    if matrix.ndim != 2:
+        raise ValueError(f"expected a matrix (2-D array), got a {matrix.ndim} array")
+    return matrix
+
+
+def hungarian(
+    cost: Any,
+    *,
+    maximize: bool = False,
+    num_rows: Any = None,
+    num_cols: Any = None,
+    cost_limit: float | None = None,
+    on_invalid: str = "raise",
+    return_inverse: bool = False,
+    threads: int | None = None,
+) -> Any:
+    """Solves a batch of assignment problems.
+
+    Args:
+        cost: [..., n, m], a tensor, array or nested list of any real dtype; or a list of 2-D
+            arrays or tensors, which may differ in shape. `inf` forbids a cell (`-inf` with
+            `maximize`).
+        maximize: find the largest total instead of the least.
+        num_rows: each problem's true number of rows, broadcast over the leading dimensions.
+            Padding is never read.
+        num_cols: the same for columns.
+        cost_limit: minimise the sum of (cost - limit) over matched pairs, leaving rows unmatched
+            where that is cheaper. With `maximize`, the least acceptable score.
+        on_invalid: "raise" refuses NaN, the other infinity, infeasible problems and counts out of
+            range. "avoid" forbids every non-finite cell, clamps counts, and matches as many rows
+            as it can at least cost.
+        return_inverse: also return each column's row, [..., m].
+        threads: the most CPU threads to use. The default is torch's count for tensors, and
+            otherwise OMP_NUM_THREADS or every processor.
+
+    Returns:
+        Each row's column, int64 [..., n], or -1 where it has none: a tensor on the same device for
+        a tensor, a list for a list of matrices, and otherwise a numpy array.
+    """
+    settings = bool(maximize), avoids(on_invalid), _checked_limit(cost_limit)
+    if is_tensor(cost):
+        from occrl.matching._hungarian_ops import solve_tensor
+
+        result = solve_tensor(cost, num_rows, num_cols, settings, return_inverse, threads)
+    elif _is_ragged(cost):
+        if num_rows is not None or num_cols is not None:
+            raise ValueError(
+                "num_rows and num_cols describe a padded array, but cost is a list of matrices: "
+                "slice each matrix, or stack them"
+            )
+        result = _solve_list(_as_matrices(cost), settings, return_inverse, threads)
+    else:
+        array = real_array(cost)
+        host.check_rank(array.shape)
+        limit = thread_limit(threads)
+        result = host.solve(array, array.shape, num_rows, num_cols, settings, return_inverse, limit)
+    return result if return_inverse else result[0]
+
+
+def _checked_limit(cost_limit: float | None) -> float | None:
+    if cost_limit is None:
+        return None
+    limit = float(cost_limit)
+    if math.isnan(limit):
+        raise ValueError("cost_limit is NaN")
+    return limit
+
+
+def _is_ragged(cost: Any) -> bool:
+    """Whether `cost` lists matrices, as opposed to being a nested list of numbers or of rows."""
+    return isinstance(cost, list | tuple) and (
+        not cost or any(getattr(item, "ndim", None) == 2 for item in cost)
+    )
+
+
+def _as_matrices(costs: Any) -> list[Any]:
+    matrices = [item if is_tensor(item) else real_array(item) for item in costs]
+    for index, matrix in enumerate(matrices):
+        if matrix.ndim != 2:
+            raise ValueError(
+                f"expected a matrix (2-D array), got a {matrix.ndim} array (problem {index})"
+            )
+    return matrices
+
+
+def _solve_list(
+    matrices: list[Any], settings: Settings, inverse: bool, threads: int | None
+) -> tuple[Any, Any]:
+    if all(type(matrix) is np.ndarray for matrix in matrices):
+        return host.solve_list(matrices, settings, inverse, thread_limit(threads))
+    from occrl.matching._hungarian_ops import solve_tensor_list
+
+    return solve_tensor_list(matrices, settings, inverse, threads)
+
+
+def matched_pairs(cols: Any) -> Any:
+    """Turns a result of `hungarian` into scipy's form: `(rows, cols)` without the -1s.
+
+    One problem, [n], gives one pair of arrays or tensors. A batch gives a list of them, nested as
+    the leading dimensions are. Tensors stay on their device; the sizes cost one wait for it.
+    """
+    if isinstance(cols, list | tuple) and all(getattr(item, "ndim", 0) for item in cols):
+        return [matched_pairs(problem) for problem in cols]
+    if not is_tensor(cols):
+        cols = np.asarray(cols)
+    if cols.ndim == 0 or "int" not in str(cols.dtype):
+        raise ValueError(
+            f"expected integer columns [..., n] from hungarian, got {cols.dtype} {list(cols.shape)}"
+        )
+    matched = cols >= 0
+    where = matched.nonzero(as_tuple=True) if is_tensor(matched) else matched.nonzero()
+    rows, partners, start = where[-1], cols[where], 0
+
+    def split(sizes: Any) -> Any:
+        nonlocal start
+        if isinstance(sizes, list):
+            return [split(size) for size in sizes]
+        start += sizes
+        return rows[start - sizes : start], partners[start - sizes : start]
+
+    return split(matched.sum(-1).tolist())

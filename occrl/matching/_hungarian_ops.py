@@ -1,0 +1,139 @@
+"""`hungarian` for tensors, and its op `torch.ops.occrl.hungarian`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from occrl.matching import _hungarian_host as host
+from occrl.matching._tensors import needs_dispatch, on_host, real_tensor, tensor_threads, view
+
+if TYPE_CHECKING:
+    from occrl._core import Settings
+
+
+def solve_tensor(
+    cost: Tensor,
+    num_rows: Any,
+    num_cols: Any,
+    settings: Settings,
+    inverse: bool,
+    threads: int | None,
+) -> tuple[Tensor, Tensor | None]:
+    cost = real_tensor(cost)
+    host.check_rank(cost.shape)
+    if not needs_dispatch(cost):
+        return _solve(cost, num_rows, num_cols, settings, inverse, threads)
+    rows = _count_tensor("num_rows", num_rows, cost)
+    cols = _count_tensor("num_cols", num_cols, cost)
+    return _op(cost, rows, cols, *settings, threads)
+
+
+def solve_tensor_list(
+    costs: list[Any], settings: Settings, inverse: bool, threads: int | None
+) -> tuple[list[Any], list[Any]]:
+    """Each result is of its own matrix's kind, so the list may mix devices and numpy arrays."""
+    if needs_dispatch(*(cost for cost in costs if isinstance(cost, Tensor))):
+        results = [
+            solve_tensor(torch.as_tensor(cost), None, None, settings, inverse, threads)
+            for cost in costs
+        ]
+        return [result[0] for result in results], [result[1] for result in results]
+    held = [on_host(real_tensor(cost)) if isinstance(cost, Tensor) else cost for cost in costs]
+    sources = [view(cost) if isinstance(cost, Tensor) else cost for cost in held]
+
+    def like_costs(arrays: list[Any]) -> list[Any]:
+        return [
+            torch.from_numpy(array).to(cost.device) if isinstance(cost, Tensor) else array
+            for array, cost in zip(arrays, costs, strict=False)
+        ]
+
+    col_of_row, row_of_col = host.solve_list(sources, settings, inverse, tensor_threads(threads))
+    return like_costs(col_of_row), like_costs(row_of_col)
+
+
+def _solve(
+    cost: Tensor,
+    num_rows: Any,
+    num_cols: Any,
+    settings: Settings,
+    inverse: bool,
+    threads: int | None,
+) -> tuple[Tensor, Any]:
+    held = on_host(cost)
+    col_of_row, row_of_col = host.solve(
+        view(held),
+        tuple(cost.shape),
+        num_rows,
+        num_cols,
+        settings,
+        inverse,
+        tensor_threads(threads),
+    )
+    return (
+        torch.from_numpy(col_of_row).to(cost.device),
+        torch.from_numpy(row_of_col).to(cost.device) if inverse else None,
+    )
+
+
+def _count_tensor(name: str, counts: Any, cost: Tensor) -> Tensor | None:
+    if counts is None:
+        return None
+    # torch.tensor, unlike as_tensor, keeps traced sizes symbolic.
+    tensor = counts if isinstance(counts, Tensor) else torch.tensor(counts)
+    if (tensor.is_floating_point() or tensor.dtype == torch.bool) and tensor.numel():
+        raise TypeError(f"{name} must hold integers, got {tensor.dtype}")
+    host.check_counts(name, tensor.shape, cost.shape[:-2])
+    return tensor.long()
+
+
+@torch.library.custom_op("occrl::hungarian", mutates_args=())
+def _op(
+    cost: Tensor,
+    num_rows: Tensor | None,
+    num_cols: Tensor | None,
+    maximize: bool,
+    avoid: bool,
+    cost_limit: float | None,
+    threads: int | None,
+) -> tuple[Tensor, Tensor]:
+    host.check_rank(cost.shape)
+    return _solve(
+        real_tensor(cost), num_rows, num_cols, (maximize, avoid, cost_limit), True, threads
+    )
+
+
+@_op.register_fake
+def _(cost: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
+    *leading, rows, cols = cost.shape
+    return (
+        cost.new_empty((*leading, rows), dtype=torch.int64),
+        cost.new_empty((*leading, cols), dtype=torch.int64),
+    )
+
+
+@_op.register_vmap
+def _(
+    info: Any,
+    in_dims: tuple[int | None, ...],
+    cost: Tensor,
+    num_rows: Tensor | None,
+    num_cols: Tensor | None,
+    *settings: Any,
+) -> tuple[tuple[Tensor, Tensor], tuple[int, int]]:
+    """The mapped dimension becomes the first leading one."""
+    if in_dims[0] is None:
+        cost = cost.expand(info.batch_size, *cost.shape)
+    else:
+        cost = cost.movedim(in_dims[0], 0)
+
+    def aligned(counts: Tensor | None, dim: int | None) -> Tensor | None:
+        if counts is None or dim is None:
+            return counts
+        counts = counts.movedim(dim, 0)
+        return counts[(slice(None), *[None] * (cost.ndim - 2 - counts.ndim))]
+
+    rows, cols = aligned(num_rows, in_dims[1]), aligned(num_cols, in_dims[2])
+    return _op(cost, rows, cols, *settings), (0, 0)
