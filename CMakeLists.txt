@@ -20,11 +20,13 @@ set(SOURCES
 # Compiled once per instruction set, each time into the namespace OCCRL_ISA.
 set(KERNELS
   csrc/assignment/batch.cpp
+  csrc/double_matching/batch.cpp
 )
 set(BINDINGS
   csrc/bindings/module.cpp
   csrc/bindings/convert.cpp
   csrc/bindings/assignment.cpp
+  csrc/bindings/double_matching.cpp
 )
 
 # The linker keeps the first copy of an inline function that it meets. The AVX2 objects therefore

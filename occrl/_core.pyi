@@ -60,3 +60,22 @@ def hungarian_list(
 def linear_sum_assignment(
     cost: object, maximize: object, /
 ) -> tuple[NDArray[Any], NDArray[Any]] | Status | None: ...
+
+MAX_SLOTS: int
+
+def relaxed_double_matching(
+    cost: Source, wide: bool, weights: Target, total: Target, avoid: bool, threads: int, /
+) -> Failure | None: ...
+def double_matching(
+    cost: Source,
+    wide: bool,
+    source: Target,
+    target: Target,
+    total: Target,
+    lower_bound: Target,
+    exact: bool,
+    max_nodes: int,
+    avoid: bool,
+    threads: int,
+    /,
+) -> tuple[Failure | None, int]: ...

@@ -1,9 +1,16 @@
 """Batched matchers for numpy arrays and torch tensors."""
 
+from occrl.matching._double import DoubleMatch, Relaxation, double_matching, relaxed_double_matching
 from occrl.matching._hungarian import hungarian, linear_sum_assignment, matched_pairs
+from occrl.matching._offsets import match_offsets
 
 __all__ = [
+    "DoubleMatch",
+    "Relaxation",
+    "double_matching",
     "hungarian",
     "linear_sum_assignment",
+    "match_offsets",
     "matched_pairs",
+    "relaxed_double_matching",
 ]

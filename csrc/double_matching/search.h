@@ -1,0 +1,130 @@
+// Depth-first branch and bound on the LP relaxation.
+//
+// A branch decides whether one mechanism takes one slot (Ryan and Foster's rule), which splits the
+// matchings far more evenly than deciding a single cell. Each node starts from its parent's basis,
+// rounds its own optimum, and drops the cells whose reduced cost alone would lose to the best
+// matching.
+#pragma once
+
+#include <deque>
+
+#include "double_matching/dual_simplex.h"
+#include "double_matching/rounding.h"
+
+namespace occrl::OCCRL_ISA::double_matching {
+
+class Search {
+ public:
+  // The first matching is the rounded relaxation, unless forbidden cells defeat the rounding.
+  enum class Goal { kOptimum, kFirstMatching };
+
+  struct Result {
+    Matching matching;
+    double excess;  // Infinite when no matching was found.
+    double bound;   // No matching has less excess. For kFirstMatching, the relaxation's value.
+    bool out_of_nodes;
+  };
+
+  Search(const Problem& problem, Goal goal, int64_t max_nodes, Interrupt& interrupt)
+      : problem_(problem), goal_(goal), max_nodes_(max_nodes), interrupt_(interrupt) {}
+
+  // Solves the problem as it was last prepared.
+  Result run() {
+    Matching cells;
+    if (problem_.cheapest_cells(cells)) return {cells, 0, 0, false};
+    Result best{{}, kInfinity, 0, false};
+    cutoff_ = kInfinity;
+    node(0).reset(problem_, cells);
+    int depth = 0;
+    for (int64_t nodes = 1;; ++nodes) {
+      DualSimplex& lp = node(depth);
+      const auto outcome = lp.solve(cutoff_);
+      if (outcome == DualSimplex::Outcome::kPivotLimit) return give_up(best, depth);
+      bool branched = false;
+      if (outcome == DualSimplex::Outcome::kOptimal) {
+        const Support support(lp.basis());
+        if (nodes == 1) {
+          best.bound = lp.bound();
+          whole_costs_ = goal_ == Goal::kOptimum && support.is_fractional() &&
+                         lp.candidates().costs_are_whole_numbers();
+        }
+        offer(Rounding::of(problem_, support), best);
+        if (nodes == 1 && !support.is_fractional()) best.bound = best.excess;
+        if (goal_ == Goal::kFirstMatching && best.excess < kInfinity) return best;
+        branched = support.is_fractional() && lp.bound() <= cutoff_;
+        if (branched) branch(depth, support);
+      }
+      depth += branched ? 1 : -1;
+      while (depth >= 0 && node(depth).bound() > cutoff_) --depth;
+      if (depth < 0) return {best.matching, best.excess, best.excess, false};
+      if (nodes >= max_nodes_ || interrupt_.requested()) return give_up(best, depth);
+    }
+  }
+
+ private:
+  DualSimplex& node(int depth) {
+    if (depth == int(stack_.size())) stack_.emplace_back();
+    return stack_[depth];
+  }
+
+  void offer(const Matching& matching, Result& best) {
+    const double excess = problem_.excess(matching);
+    if (excess >= best.excess) return;
+    best.matching = matching;
+    best.excess = excess;
+    // Whole costs can improve only by one or more; others must improve by more than rounding.
+    cutoff_ = excess - std::max(excess * 1e-13, 0x1p-950);
+    if (whole_costs_) cutoff_ = std::min(cutoff_, excess - 1 + excess * 1e-9);
+  }
+
+  // The node at `depth` becomes "the mechanism does not take the slot", to be solved later, and
+  // the one above it "it does".
+  void branch(int depth, const Support& support) {
+    DualSimplex& apart = node(depth);
+    const auto [mechanism, slot] = choose_pair(apart, support);
+    if (cutoff_ < kInfinity) apart.drop_hopeless(cutoff_);
+    DualSimplex& together = node(depth + 1) = apart;
+    together.ban(mechanism, slot, 1);
+    apart.ban(mechanism, slot, 2);
+  }
+
+  // A fractional vertex always has a mechanism that is split between slots. A good pair has high
+  // duals, so that the choice matters, and about two thirds of the weight: enough to make the first
+  // branch likely to be right, while both branches still move the bound.
+  static std::pair<int, int> choose_pair(const DualSimplex& lp, const Support& support) {
+    const double least_price = lp.bound() * 1e-3 + 0x1p-900;
+    std::pair<int, int> best{};
+    double best_score = -1;
+    for (const auto& entry : support) {
+      if (entry.weight == 1) continue;
+      const int mechanism = entry.cell.first;
+      for (int slot : {entry.cell.second, entry.cell.third}) {
+        double shared = 0;
+        for (const auto& [cell, weight] : support)
+          shared += cell.first == mechanism && cell.covers(slot) ? weight : 0;
+        const double price = std::fabs(lp.dual(mechanism)) + std::fabs(lp.dual(slot)) + least_price;
+        const double score = shared * shared * (1 - shared) * price;
+        if (score > best_score) best_score = score, best = {mechanism, slot};
+      }
+    }
+    return best;
+  }
+
+  // Every matching not yet ruled out lies under one of the nodes on the stack.
+  Result give_up(Result best, int depth) {
+    best.bound = best.excess;
+    for (; depth >= 0; --depth) best.bound = std::min(best.bound, node(depth).bound());
+    best.out_of_nodes = true;
+    return best;
+  }
+
+  const Problem& problem_;
+  const Goal goal_;
+  const int64_t max_nodes_;
+  Interrupt& interrupt_;
+  std::deque<DualSimplex> stack_;  // Each level fixes one of a mechanism's two slots.
+  double cutoff_ = kInfinity;  // Only a matching with no more excess than this is worth finding.
+  bool whole_costs_ = false;
+};
+
+}  // namespace occrl::OCCRL_ISA::double_matching
