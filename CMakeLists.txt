@@ -12,6 +12,13 @@ endif()
 add_compile_options($<$<AND:$<COMPILE_LANGUAGE:CXX>,$<NOT:$<BOOL:${MSVC}>>>:-Wall$<SEMICOLON>-Wextra>)
 include_directories(csrc)
 
+option(OCCRL_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+if(OCCRL_SANITIZE)
+  set(SANITIZE -fsanitize=address,undefined -fno-sanitize-recover=all)
+  add_compile_options(${SANITIZE} -O1 -g1 -D_GLIBCXX_ASSERTIONS)
+  add_link_options(${SANITIZE})
+endif()
+
 # Compiled once, for any processor.
 set(SOURCES
   csrc/common/isa.cpp

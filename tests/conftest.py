@@ -1,9 +1,25 @@
+import importlib.machinery
+import importlib.util
 import os
+import sys
 from pathlib import Path
 
 import pytest
 
+# `make sanitize` names a folder with another build of the kernels.
+if folder := os.environ.get("OCCRL_TEST_CORE"):
+    spec = importlib.machinery.PathFinder.find_spec("occrl._core", [folder])
+    sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules[spec.name])
+
 from occrl.matching._backend import core
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "isa" in item.fixturenames:
+            item.add_marker(pytest.mark.kernels)
 
 
 @pytest.fixture(params=list(core.Isa.__members__))

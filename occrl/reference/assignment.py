@@ -27,7 +27,9 @@ def hungarian(cost: Costs, limit: float | None = None) -> list[int]:
         """Tries every choice for `row`, with the best completion of each."""
         if row == len(cost):
             return ()
-        allowed = [c for c, value in enumerate(cost[row]) if math.isfinite(value) and c not in taken]
+        allowed = [
+            c for c, value in enumerate(cost[row]) if math.isfinite(value) and c not in taken
+        ]
         choices = [(col, *best(row + 1, taken | {col})) for col in allowed]
         choices.append((-1, *best(row + 1, taken)))
         return min(choices, key=lambda cols: objective(cost[row:], cols, limit))

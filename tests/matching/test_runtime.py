@@ -32,6 +32,7 @@ import sys, numpy
 before = set(sys.modules)
 import occrl
 assert occrl.hungarian([[2, 1], [1, 2]]).tolist() == [1, 0]
+assert occrl.double_matching([[[2, 1]]]).target.tolist() == [1]
 assert occrl.linear_sum_assignment([[2, 1], [1, 2]])[1].tolist() == [1, 0]
 added = {name.partition(".")[0] for name in set(sys.modules) - before}
 print(*sorted(added - set(sys.stdlib_module_names) - {"numpy"}))
@@ -54,6 +55,7 @@ def test_the_environment_chooses_instruction_set_and_threads():
     assert "OCCRL_ISA=mmx" in run(program, env={**os.environ, "OCCRL_ISA": "mmx"}).stderr
 
 
+@pytest.mark.kernels
 def test_python_threads_share_the_pool():
     costs = np.random.default_rng(0).random((8, 300, 20, 20))
     expected = occrl.hungarian(costs, threads=1)

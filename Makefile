@@ -1,0 +1,54 @@
+# Every target sets up what it needs, in a virtual environment inside the checkout.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+NATIVE := $(shell find csrc -type f)
+
+.PHONY: demo test lint format sanitize bench clean
+
+demo: $(VENV)/.installed
+	$(BIN)/occrl train balls $(ARGS)
+
+test: $(VENV)/.with-test
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 $(ARGS)
+
+lint: $(VENV)/.with-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/clang-format --dry-run --Werror $(NATIVE)
+
+format: $(VENV)/.with-lint
+	$(BIN)/ruff format .
+	$(BIN)/clang-format -i $(NATIVE)
+
+# The kernels' tests, on a build with AddressSanitizer and UndefinedBehaviorSanitizer. Python itself
+# has neither, so their runtime is preloaded, with the C++ library whose exceptions it intercepts.
+sanitize: $(VENV)/.with-test
+	$(PIP) --no-deps --upgrade --target build/sanitized . -C build-dir=build/sanitize \
+		-C cmake.define.OCCRL_SANITIZE=ON -C install.strip=false
+	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
+		ASAN_OPTIONS=detect_leaks=0 OMP_NUM_THREADS=1 OCCRL_TEST_CORE=build/sanitized/occrl \
+		$(BIN)/pytest --numprocesses 2 --capture sys -m kernels $(ARGS)
+
+bench: $(VENV)/.with-bench
+	$(BIN)/pytest --quiet --benchmark-quiet $(or $(ARGS),benchmarks)
+
+clean:
+	rm -rf build dist $(VENV)
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+# Editable, because Python started in the checkout would import its sources, which have no kernels.
+$(VENV)/.installed: pyproject.toml constraints.txt CMakeLists.txt $(NATIVE) | $(BIN)/python
+	$(PIP) --editable . -C build-dir=build/editable
+	touch $@
+
+# One group of development dependencies from pyproject.toml.
+.PRECIOUS: $(VENV)/.with-%
+$(VENV)/.with-%: $(VENV)/.installed
+	$(PIP) $$($(BIN)/python -c "import tomllib; \
+		print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['optional-dependencies']['$*'])")
+	touch $@
