@@ -98,7 +98,7 @@ hard = np.outer(np.arange({side}), np.arange({side})).astype(float)
 signal.signal(signal.SIGALRM, signal.default_int_handler)
 signal.setitimer(signal.ITIMER_REAL, 0.2)
 try:
-    occrl.hungarian(np.broadcast_to(hard, (10**9 // {side} // 4, {side}, {side})), threads={threads})
+    occrl.hungarian(np.broadcast_to(hard, (50_000, *hard.shape)), threads={threads})
 except KeyboardInterrupt:
     print(occrl.hungarian(np.eye(2)))
 """
