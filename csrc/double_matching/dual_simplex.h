@@ -55,17 +55,17 @@ class DualSimplex {
     candidates_.drop_dearer_than(cutoff - bound_ + kTieWidth * noise(duals_), duals_.data());
   }
 
-  // Bans each variable that covers exactly `count` of the constraints `a` and `b`.
-  void ban(int a, int b, int count) {
+  // Bans each variable that covers exactly `count` of `constraints`.
+  void ban(const ConstraintSet& constraints, int count) {
     PerConstraint marks{};
-    marks[a] = marks[b] = 1;
+    for (int c = 0; c < basis_.size(); ++c) marks[c] = constraints[c];
     candidates_.drop_marked(marks.data(), count);
     for (int r = 0; r < basis_.size(); ++r)
       if (basis_.variable(r).dot(marks.data()) == count) basis_.ban(r);
   }
 
  private:
-  static constexpr int kPivotsPerConstraint = 500;
+  static constexpr int kPivotsPerConstraint = 2000;
   // Reduced costs within this many times the noise count as zero.
   static constexpr double kTieWidth = 16;
 

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bitset>
 #include <cmath>
 #include <cstdint>
 #include <vector>
@@ -18,6 +19,7 @@ constexpr double kInfinity = kInf<double>;
 
 // The LP has a constraint for each mechanism, source slot and target slot, numbered in that order.
 constexpr int kMaxConstraints = 3 * kMaxSlots;
+using ConstraintSet = std::bitset<kMaxConstraints>;
 
 // One value for each constraint, then zeros, so that a vector load may start at any constraint.
 using PerConstraint = std::array<double, kMaxConstraints + kWidth>;

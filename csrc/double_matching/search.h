@@ -10,6 +10,7 @@
 
 #include "double_matching/dual_simplex.h"
 #include "double_matching/rounding.h"
+#include "double_matching/twins.h"
 
 namespace occrl::OCCRL_ISA::double_matching {
 
@@ -34,10 +35,10 @@ class Search {
     if (problem_.cheapest_cells(cells)) return {cells, 0, 0, false};
     Result best{{}, kInfinity, 0, false};
     cutoff_ = kInfinity;
-    node(0).reset(problem_, cells);
+    node(0).lp.reset(problem_, cells);
     int depth = 0;
     for (int64_t nodes = 1;; ++nodes) {
-      DualSimplex& lp = node(depth);
+      DualSimplex& lp = node(depth).lp;
       const auto outcome = lp.solve(cutoff_);
       if (outcome == DualSimplex::Outcome::kPivotLimit) return give_up(best, depth);
       bool branched = false;
@@ -52,17 +53,23 @@ class Search {
         if (nodes == 1 && !support.is_fractional()) best.bound = best.excess;
         if (goal_ == Goal::kFirstMatching && best.excess < kInfinity) return best;
         branched = support.is_fractional() && lp.bound() <= cutoff_;
+        if (branched && nodes == 1) twins_.find(problem_);
         if (branched) branch(depth, support);
       }
       depth += branched ? 1 : -1;
-      while (depth >= 0 && node(depth).bound() > cutoff_) --depth;
+      while (depth >= 0 && node(depth).lp.bound() > cutoff_) --depth;
       if (depth < 0) return {best.matching, best.excess, best.excess, false};
       if (nodes >= max_nodes_ || interrupt_.requested()) return give_up(best, depth);
     }
   }
 
  private:
-  DualSimplex& node(int depth) {
+  struct Node {
+    DualSimplex lp;
+    ConstraintSet pinned;  // The mechanisms and slots that branches above have joined.
+  };
+
+  Node& node(int depth) {
     if (depth == int(stack_.size())) stack_.emplace_back();
     return stack_[depth];
   }
@@ -77,15 +84,17 @@ class Search {
     if (whole_costs_) cutoff_ = std::min(cutoff_, excess - 1 + excess * 1e-9);
   }
 
-  // The node at `depth` becomes "the mechanism does not take the slot", to be solved later, and
-  // the one above it "it does".
+  // Pushes "the mechanism takes the slot", and turns the node at `depth` into "it does not". That
+  // goes for their twins too, since a matching that joins twins has a copy in the first branch.
   void branch(int depth, const Support& support) {
-    DualSimplex& apart = node(depth);
-    const auto [mechanism, slot] = choose_pair(apart, support);
-    if (cutoff_ < kInfinity) apart.drop_hopeless(cutoff_);
-    DualSimplex& together = node(depth + 1) = apart;
-    together.ban(mechanism, slot, 1);
-    apart.ban(mechanism, slot, 2);
+    Node& apart = node(depth);
+    const auto [mechanism, slot] = choose_pair(apart.lp, support);
+    if (cutoff_ < kInfinity) apart.lp.drop_hopeless(cutoff_);
+    Node& together = node(depth + 1) = apart;
+    const auto pair = ConstraintSet().set(mechanism).set(slot);
+    together.lp.ban(pair, 1);
+    together.pinned |= pair;
+    apart.lp.ban(twins_.of(mechanism, apart.pinned) | twins_.of(slot, apart.pinned), 2);
   }
 
   // A fractional vertex always has a mechanism that is split between slots. A good pair has high
@@ -113,7 +122,7 @@ class Search {
   // Every matching not yet ruled out lies under one of the nodes on the stack.
   Result give_up(Result best, int depth) {
     best.bound = best.excess;
-    for (; depth >= 0; --depth) best.bound = std::min(best.bound, node(depth).bound());
+    for (; depth >= 0; --depth) best.bound = std::min(best.bound, node(depth).lp.bound());
     best.out_of_nodes = true;
     return best;
   }
@@ -122,8 +131,9 @@ class Search {
   const Goal goal_;
   const int64_t max_nodes_;
   Interrupt& interrupt_;
-  std::deque<DualSimplex> stack_;  // Each level fixes one of a mechanism's two slots.
+  std::deque<Node> stack_;     // Each level fixes one of a mechanism's two slots.
   double cutoff_ = kInfinity;  // Only a matching with no more excess than this is worth finding.
+  Twins twins_;
   bool whole_costs_ = false;
 };
 

@@ -27,10 +27,12 @@ class Subsets {
     std::array<uint8_t, 1 << kMaxDpSlots> number{};
     for (unsigned members = 0; members < 1u << slots; ++members) {
       const int size = __builtin_popcount(members);
+      Removal* out = &removals_[size][count_[size] * size];
       number[members] = uint8_t(count_[size]++);
-      for (int slot = 0; slot < slots; ++slot)
-        if (members >> slot & 1)
-          removals_[size].push_back({uint8_t(slot), number[members ^ 1u << slot]});
+      for (unsigned left = members; left; left &= left - 1) {
+        const int slot = __builtin_ctz(left);
+        *out++ = {uint8_t(slot), number[members ^ 1u << slot]};
+      }
     }
   }
 
@@ -40,7 +42,8 @@ class Subsets {
 
  private:
   std::array<int, kMaxDpSlots + 1> count_{};
-  std::array<std::vector<Removal>, kMaxDpSlots + 1> removals_;
+  // No group holds more than 4 * C(8, 4) = 5 * C(8, 5) removals.
+  std::array<std::array<Removal, 280>, kMaxDpSlots + 1> removals_;
 };
 
 template <class Real>

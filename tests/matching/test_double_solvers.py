@@ -33,6 +33,12 @@ def separable(rng, shape):
     return sum(rng.integers(0, 4, part) / 10 for part in parts)
 
 
+def twins(rng, shape):
+    """Some mechanisms are equal, and so are some slots."""
+    i, j, k = np.ix_(*(rng.integers(0, size, size) for size in shape[1:]))
+    return rng.random(shape)[:, i, j, k]
+
+
 KINDS = {
     "uniform": lambda rng, shape: rng.random(shape),
     "signed": lambda rng, shape: rng.normal(size=shape) * 100,
@@ -43,6 +49,7 @@ KINDS = {
     "separable": separable,
     "forbidden": forbidden,
     "forbidden ties": lambda rng, shape: np.where(np.isinf(forbidden(rng, shape)), np.inf, 0.1),
+    "twins": twins,
 }
 SMALL = [(1, 1, 1), (1, 3, 9), (2, 2, 2), (2, 9, 3), (3, 3, 3), (3, 4, 4), (3, 3, 9), (4, 4, 5)]
 MEDIUM = [(4, 5, 5), (5, 6, 6), (6, 6, 7), (7, 8, 8), (5, 9, 12), (9, 9, 9)]
@@ -167,6 +174,15 @@ def test_the_largest_search_finds_a_planted_optimum():
     cost[np.arange(32), source, target] = 0
     match = double_matching(cost + rng.random((32, 1)) + rng.random(32))
     np.testing.assert_array_equal([match.source, match.target], [source, target])
+
+
+def test_equal_mechanisms_and_slots_do_not_multiply_the_search():
+    """Three kinds each of mechanism, source and target: millions of copies of every matching."""
+    i, j, k = np.ix_(*[np.arange(15) % 3] * 3)
+    costs = np.random.default_rng(0).random((300, 3, 3, 3))[:, i, j, k]
+    match = double_matching(costs, max_nodes=500)
+    assert (match.cost > relaxed_double_matching(costs).cost + 1e-6).any()
+    np.testing.assert_array_equal(match.cost, match.lower_bound)
 
 
 def test_balas_saltzman(test_data):
