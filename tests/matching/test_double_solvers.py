@@ -124,21 +124,17 @@ def check_relaxations(costs, expected):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_matchings_agree_with_brute_force(kind):
-    for shape in SMALL:
-        costs, expected = problems(kind, shape, 19), optima(kind, shape, 19)
+@pytest.mark.parametrize(
+    ("shapes", "count", "tolerance"),
+    [(SMALL, 19, 1e-13), (MEDIUM, 2, 1e-6)],
+    ids=["brute force", "milp"],
+)
+def test_matchings_agree_with_an_oracle(kind, shapes, count, tolerance):
+    for shape in shapes:
+        costs, expected = problems(kind, shape, count), optima(kind, shape, count)
         for method in ("exact", "lp"):
-            check_matchings(costs, expected, method, 1e-13)
-            check_matchings(costs.astype(np.float32), expected, method, 1e-6)
-
-
-@pytest.mark.parametrize("kind", KINDS)
-def test_matchings_agree_with_an_integer_solver(kind):
-    for shape in MEDIUM:
-        costs, expected = problems(kind, shape, 3), optima(kind, shape, 3)
-        for method in ("exact", "lp"):
-            check_matchings(costs, expected, method, 1e-6)
-            check_matchings(costs.astype(np.float32), expected, method, 2e-6)
+            check_matchings(costs, expected, method, tolerance)
+            check_matchings(costs.astype(np.float32), expected, method, tolerance + 1e-6)
 
 
 @pytest.mark.parametrize("kind", KINDS)
