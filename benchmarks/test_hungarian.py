@@ -21,12 +21,17 @@ each_dtype = pytest.mark.parametrize("dtype", ["float32", "float64"])
 
 
 def make_costs(kind: str, shape: tuple[int, int, int], dtype: str) -> NDArray[Any]:
-    """Uniform in [0, 1), or squared distances between uniform points of the unit square."""
+    """Uniform in [0, 1), or squared distances between uniform points of two unit squares.
+
+    The squares coincide for "Euclidean", and are half a side apart each way for "clouds apart".
+    """
     rng = np.random.default_rng(0)
     batch, rows, cols = shape
     if kind == "uniform":
         return rng.random(shape).astype(dtype)
     difference = rng.random((batch, rows, 1, 2)) - rng.random((batch, 1, cols, 2))
+    if kind == "clouds apart":
+        difference += 0.5
     return (difference**2).sum(-1).astype(dtype)
 
 
@@ -60,6 +65,18 @@ def one_by_one(solve: Callable[..., object], problems: Any) -> tuple[Callable[[]
 def test_batch(
     compare: Compare, shape: tuple[int, int, int], target: float, kind: str, dtype: str
 ) -> None:
+    compare_batch(compare, shape, kind, dtype, target if dtype == "float32" else None)
+
+
+@pytest.mark.parametrize("shape", [(16, 128, 128), (1, 512, 512), (1, 400, 512)], ids=str)
+def test_clouds_apart(compare: Compare, shape: tuple[int, int, int]) -> None:
+    """Optimal transport between unlike distributions, the slow case of every solver here."""
+    compare_batch(compare, shape, "clouds apart", "float32", None)
+
+
+def compare_batch(
+    compare: Compare, shape: tuple[int, int, int], kind: str, dtype: str, target: float | None
+) -> None:
     costs = make_costs(kind, shape, dtype)
     ours = partial(hungarian, costs, threads=1)
     check_optimal(costs, ours())
@@ -74,7 +91,7 @@ def test_batch(
         f"{' × '.join(map(str, shape))}, {kind}",
         (ours, len(costs)),
         peers,
-        target=target if dtype == "float32" else None,
+        target=target,
     )
 
 

@@ -37,6 +37,7 @@ void assign_in_lanes(const Batch& costs, Assignment out, const AssignOptions& op
   const SubsetPlan plan(static_cast<int>(std::min(rows, cols)),
                         static_cast<int>(std::max(rows, cols)));
   const int64_t chunk = (32768 / static_cast<int64_t>(plan.moves.size() + 128) + 1) * W;
+  const bool plain = rows <= cols && !out.row_of_col && options.limit == kInf<double>;
   parallel_chunks(costs.count, chunk, threads, interrupt, [&](Chunks& chunks) {
     SubsetLanes<Real> lanes(plan, costs, options);
     Matcher matcher(options, interrupt);
@@ -46,19 +47,25 @@ void assign_in_lanes(const Batch& costs, Assignment out, const AssignOptions& op
       for (int64_t first = range.begin; first < range.end; first += W) {
         const int count = static_cast<int>(std::min<int64_t>(W, range.end - first));
         const uint32_t solved = lanes.solve(first, count);
+        int32_t pairs[W][SubsetPlan::kMaxCols];
+        lanes.trace(pairs);
+        if (plain && solved == (1u << W) - 1 && count == W) {
+          int64_t* next = out.col_of_row + first * rows;
+          for (const int32_t* own : pairs) {
+            for (int row = 0; row < SubsetPlan::kMaxCols && row < rows; ++row) *next++ = own[row];
+          }
+          continue;
+        }
         for (int lane = 0; lane < count; ++lane) {
           const Matrix cost = Matrix::of(costs, first + lane);
           const Assignment own = slice(out, costs, first + lane);
-          if (solved >> lane & 1) {
-            int32_t pairs[SubsetPlan::kMaxCols];
-            lanes.trace(lane, pairs);
-            if (rows > cols) {
-              write_pairs(cost.transposed(), pairs, own.transposed(), options);
-            } else {
-              write_pairs(cost, pairs, own, options);
-            }
-          } else if (const Status status = matcher.solve(cost, own); status != Status::kOk) {
-            failure.record(first + lane, status);
+          if (!(solved >> lane & 1)) {
+            const Status status = matcher.solve(cost, own);
+            if (status != Status::kOk) failure.record(first + lane, status);
+          } else if (rows > cols) {
+            write_pairs(cost.transposed(), pairs[lane], own.transposed(), options);
+          } else {
+            write_pairs(cost, pairs[lane], own, options);
           }
         }
       }

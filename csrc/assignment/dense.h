@@ -18,6 +18,16 @@ constexpr int padded_width(int cols) {
   return (vectors + unit - 1) / unit * unit * kLanes<Real>;
 }
 
+// The lane-wise minimum of some vectors, as a tree.
+template <int kCount, class V>
+OCCRL_INLINE V lowest(const V* vectors) {
+  if constexpr (kCount == 1) {
+    return vectors[0];
+  } else {
+    return vmin(lowest<kCount / 2>(vectors), lowest<kCount - kCount / 2>(vectors + kCount / 2));
+  }
+}
+
 // Every row can be read to `width`. What lies beyond `cols` is meaningless, but never NaN or -inf.
 template <class Real>
 struct Dense {

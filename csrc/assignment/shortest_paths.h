@@ -11,6 +11,7 @@
 // costs, and gives the identity for a constant matrix.
 #pragma once
 
+#include "assignment/auction.h"
 #include "assignment/dense.h"
 
 namespace occrl::OCCRL_ISA {
@@ -32,13 +33,13 @@ class ShortestPaths {
     for (int col = 0; col < cost.width; col += W) {
       store(price_ + col, iota<Int>() + col < cost.cols ? V{} : splat(-kInf<Real>));
     }
-    std::fill_n(free_, words, ~uint64_t{0});
-    std::fill_n(col_of_row_, rows, -1);
+    unmatch_all();
   }
 
-  // A head start for square problems with finite costs. It is wrong for others, whose unmatched
-  // columns must end at the highest price.
+  // A head start for square problems with finite costs, which also allows an auction later. Both
+  // are wrong for other problems, whose unmatched columns must end at the highest price.
   void reduce_columns() {
+    may_auction_ = cost_.rows >= kRowsWorthAuction;
     for (int col = 0; col < cost_.width; col += W) store(reach_ + col, load(cost_.row(0) + col));
     for (int row = 1; row < cost_.rows; ++row) {
       const Real* values = cost_.row(row);
@@ -51,24 +52,24 @@ class ShortestPaths {
     }
   }
 
-  // Matches the free rows in turn. If one has no path, that is kInfeasible; with `partial` the row
+  // Matches the rows in turn. If one has no path, that is kInfeasible; with `partial` the row
   // stays free instead, and the columns it reached become contested.
   Status match_rows(bool partial, Interrupt& interrupt) {
     switch (cost_.width / W) {
       case 1:
-        return match_rows<1>(partial, interrupt);
+        return match_narrow<1>(partial);
       case 2:
-        return match_rows<2>(partial, interrupt);
+        return match_narrow<2>(partial);
       case 3:
-        return match_rows<3>(partial, interrupt);
+        return match_narrow<3>(partial);
       case 4:
-        return match_rows<4>(partial, interrupt);
+        return match_narrow<4>(partial);
       case 6:
-        return match_rows<6>(partial, interrupt);
+        return match_narrow<6>(partial);
       case 8:
-        return match_rows<8>(partial, interrupt);
+        return match_narrow<8>(partial);
       default:
-        return match_rows<0>(partial, interrupt);
+        return match_wide(partial, interrupt);
     }
   }
 
@@ -81,6 +82,11 @@ class ShortestPaths {
   using Int = IntOf<Real>;
   static constexpr int W = kLanes<Real>;
   static constexpr int64_t kCellsBetweenPolls = 1 << 22;
+  static constexpr int kRowsWorthAuction = 80;
+  static_assert(kRowsWorthAuction > kNarrow * W);
+  // An auction is held once the searches ahead, if no longer than the latest, would take this many
+  // steps for each row of the problem. Searches lengthen, so it is less than an auction takes.
+  static constexpr int kStepsWorthAuction = 10;
 
   // The scan of one row, and the column that was nearest after it.
   struct Step {
@@ -97,30 +103,46 @@ class ShortestPaths {
     Real distance;
   };
 
+  void unmatch_all() {
+    std::fill_n(free_, (cost_.width + 63) / 64, ~uint64_t{0});
+    std::fill_n(col_of_row_, cost_.rows, -1);
+  }
+
   template <int kVectors>
-  Status match_rows(bool partial, Interrupt& interrupt) {
-    int64_t cells = 0;
+  Status match_narrow(bool partial) {
     for (int row = 0; row < cost_.rows; ++row) {
-      if (col_of_row_[row] >= 0) continue;
-      Search search;
-      if constexpr (kVectors > 0) {
-        search = search_narrow<kVectors>(row);
-      } else {
-        search = search_wide(row);
-        if ((cells += int64_t{search.steps} * cost_.width) > kCellsBetweenPolls) {
-          if (interrupt.requested()) return Status::kInterrupted;
-          cells = 0;
-        }
+      if (!conclude(search_narrow<kVectors>(row)) && !partial) return Status::kInfeasible;
+    }
+    return Status::kOk;
+  }
+
+  Status match_wide(bool partial, Interrupt& interrupt) {
+    int64_t cells = 0;
+    float recent_steps = 0;
+    for (int row = 0; row < cost_.rows; ++row) {
+      const Search search = search_wide(row);
+      if (!conclude(search) && !partial) return Status::kInfeasible;
+      if ((cells += int64_t{search.steps} * cost_.width) > kCellsBetweenPolls) {
+        if (interrupt.requested()) return Status::kInterrupted;
+        cells = 0;
       }
-      if (search.distance < kInf<Real>) {
-        augment(search);
-      } else if (partial) {
-        for (int k = 0; k < search.steps; ++k) price_[steps_[k].col] = -kInf<Real>;
-      } else {
-        return Status::kInfeasible;
+      recent_steps += (search.steps - recent_steps) / 8;
+      if (may_auction_ && recent_steps * (cost_.rows - row) > kStepsWorthAuction * cost_.rows) {
+        may_auction_ = false;
+        Auction<Real>(cost_, price_).run(interrupt);
+        unmatch_all();
+        return match_wide(partial, interrupt);
       }
     }
     return Status::kOk;
+  }
+
+  // False if the search found no path. Its columns then stay hidden, since no later path can use
+  // them either.
+  OCCRL_INLINE bool conclude(Search search) {
+    if (search.distance < kInf<Real>) return augment(search), true;
+    for (int k = 0; k < search.steps; ++k) price_[steps_[k].col] = -kInf<Real>;
+    return false;
   }
 
   template <int kVectors>
@@ -219,15 +241,6 @@ class ShortestPaths {
     return nearest;
   }
 
-  template <int kCount>
-  static OCCRL_INLINE V lowest(const V* vectors) {
-    if constexpr (kCount == 1) {
-      return vectors[0];
-    } else {
-      return vmin(lowest<kCount / 2>(vectors), lowest<kCount - kCount / 2>(vectors + kCount / 2));
-    }
-  }
-
   // Reprices the scanned columns, and flips the path. A column's predecessor is a row, scanned
   // earlier, that gives exactly its reach; so one backward pass over the steps finds the path.
   OCCRL_INLINE void augment(Search search) {
@@ -262,6 +275,7 @@ class ShortestPaths {
   uint64_t* free_;  // a bit for each column
   Step* steps_;
   int32_t* col_of_row_;
+  bool may_auction_ = false;
 };
 
 }  // namespace occrl::OCCRL_ISA

@@ -82,13 +82,18 @@ class SubsetLanes {
     return bits(ordinary & (run() < kInf<Real>));
   }
 
-  // The matching of one solved lane, with rows and columns as in the plan.
-  OCCRL_INLINE void trace(int lane, int32_t* col_of_row) const {
-    auto set = static_cast<int32_t>(final_set_[lane]);
+  // A matching for each lane, with rows and columns as in the plan. The lanes take turns, so that
+  // their chains of dependent loads overlap.
+  OCCRL_INLINE void trace(int32_t (*col_of_row)[SubsetPlan::kMaxCols]) const {
+    const auto* const moves = reinterpret_cast<const IntOf<Real>*>(last_move_);
+    int32_t set[W];
+    for (int lane = 0; lane < W; ++lane) set[lane] = static_cast<int32_t>(final_set_[lane]);
     for (int row = plan_.rows; row-- > 0;) {
-      const auto move = static_cast<int32_t>(last_move_[set][lane]);
-      col_of_row[row] = move & 0xffff;
-      set = move >> 16;
+      for (int lane = 0; lane < W; ++lane) {
+        const auto move = static_cast<int32_t>(moves[set[lane] * W + lane]);
+        col_of_row[lane][row] = move & 0xffff;
+        set[lane] = move >> 16;
+      }
     }
   }
 
@@ -184,7 +189,7 @@ class SubsetLanes {
       }
     }
     V least = splat(kInf<Real>);
-    final_set_ = Mask<Real>{};
+    final_set_ = splat<IntOf<Real>>(plan_.first_of_size[plan_.rows]);
     for (int set = plan_.first_of_size[plan_.rows]; set < plan_.first_of_size.back(); ++set) {
       final_set_ = best[set] < least ? splat<IntOf<Real>>(set) : final_set_;
       least = vmin(best[set], least);

@@ -26,6 +26,12 @@ FAMILIES = {
     "geometric": lambda rng, shape: (
         (rng.random((*shape[:-1], 1, 2)) - rng.random((*shape[:-2], 1, shape[-1], 2))) ** 2
     ).sum(-1),
+    "clouds apart": lambda rng, shape: (
+        (rng.random((*shape[:-1], 1, 2)) + rng.random((*shape[:-2], 1, shape[-1], 2))) ** 2
+    ).sum(-1),
+    "tied products": lambda rng, shape: (
+        rng.integers(0, 9, (*shape[:-1], 1)) * rng.integers(0, 9, (*shape[:-2], 1, shape[-1]))
+    ),
     "rank one": lambda rng, shape: (
         rng.random((*shape[:-1], 1)) * rng.random((*shape[:-2], 1, shape[-1]))
     ),
@@ -82,7 +88,7 @@ def test_totals_agree_with_scipy(family, dtype):
 
 
 @each_dtype
-@pytest.mark.parametrize("family", ["uniform", "geometric"])
+@pytest.mark.parametrize("family", ["uniform", "geometric", "clouds apart"])
 def test_the_drop_in_gives_scipys_indices(family, dtype):
     rng = np.random.default_rng(1)
     for shape in [*rng.choice(SIDES, (40, 2)), (600, 600), (900, 30), (3, 2500)]:
@@ -252,7 +258,9 @@ def test_random_bits_give_a_valid_matching(side, dtype):
 @pytest.mark.parametrize("side", [6, 20, 300])
 def test_scaling_to_the_ends_of_the_range_keeps_the_optimum(side, dtype):
     info = np.finfo(dtype)
-    cost = np.random.default_rng(12).integers(-1000, 1000, (side, side)).astype(dtype)
+    rng = np.random.default_rng(12)
+    products = np.outer(*rng.integers(-30, 30, (2, side)))
+    cost = (products + rng.integers(-9, 9, (side, side))).astype(dtype)
     best = cost[scipy.optimize.linear_sum_assignment(cost)].sum()
     for scale in (info.smallest_subnormal, dtype(2) ** (info.maxexp - 10)):
         batch = np.stack([cost * scale] * (32 if side < 10 else 1))

@@ -94,7 +94,7 @@ finally:
 def test_ctrl_c_ends_hours_of_work(side, threads):
     program = f"""
 import signal, numpy as np, occrl
-hard = np.outer(np.arange({side}), np.arange({side})).astype(float)
+hard = np.outer(np.arange({side}), np.arange({side} + 1)).astype(float)
 signal.signal(signal.SIGALRM, signal.default_int_handler)
 signal.setitimer(signal.ITIMER_REAL, 0.2)
 try:
