@@ -1,0 +1,116 @@
+"""The command line. Each command imports what it needs, so `--help` does not wait for torch."""
+
+import json
+import platform
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import metadata
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+__all__ = ["main"]
+
+app = typer.Typer(
+    help="Learn disentangled representations of images, and score them.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Data = Annotated[Path | None, typer.Option(help="Data, for presets that do not generate theirs.")]
+
+
+@contextmanager
+def _plain_errors() -> Iterator[None]:
+    """Report what the user can mend without a traceback."""
+    from occrl.training import TrainingDivergedError, TrainingInterrupted
+
+    try:
+        yield
+    except TrainingInterrupted as interruption:
+        typer.echo(f"Interrupted: {interruption}", err=True)
+        raise typer.Exit(128 + interruption.signal) from None
+    except (ValueError, OSError, TrainingDivergedError) as error:
+        typer.echo(f"Error: {error}", err=True)
+        raise typer.Exit(1) from None
+
+
+@app.command()
+def train(
+    source: Annotated[
+        str, typer.Argument(metavar="PRESET|FILE.toml", help="What to train; see `occrl info`.")
+    ] = "balls",
+    data: Data = None,
+    out: Annotated[
+        Path | None, typer.Option(help="The run folder. By default, a new one under runs/.")
+    ] = None,
+    seed: Annotated[int | None, typer.Option(help="In place of the configuration's.")] = None,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="As in scene.objects=4. May be repeated."),
+    ] = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Continue the run from its last checkpoint.")
+    ] = False,
+) -> None:
+    """Train a model, score it, and write a run folder with a report."""
+    from occrl.experiments._runs import carry_out
+    from occrl.training._config import parse_assignment
+
+    with _plain_errors():
+        overrides = dict(map(parse_assignment, settings or []))
+        _, run, report = carry_out(source, data, out, seed, overrides, resume)
+    if report is not None:
+        for headline in report.headlines:
+            typer.echo(f"{headline.label:<9} {headline.value:<7} ({headline.note})")
+        for warning in report.warnings:
+            typer.echo(f"Warning: {warning}", err=True)
+        typer.echo(f"Report    {run.report}")
+
+
+@app.command("eval")
+def evaluate(run: Annotated[Path, typer.Argument(help="A run folder.")], data: Data = None) -> None:
+    """Score a trained model on held-out data, and print the scores as JSON."""
+    from occrl import experiments
+
+    with _plain_errors():
+        typer.echo(json.dumps(experiments.evaluate(run, data=data), indent=2))
+
+
+@app.command()
+def info() -> None:
+    """List versions, devices, active kernels and presets."""
+    import torch
+
+    from occrl.experiments._presets import PRESETS
+    from occrl.matching._backend import describe
+
+    gpus = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
+    facts = {
+        "occrl": _version("occrl"),
+        "python": f"{platform.python_version()} on {sys.platform}",
+        **{name: _version(name) for name in ("numpy", "torch", "lightning-fabric")},
+        "cpu": f"{platform.machine()}, {torch.get_num_threads()} torch threads",
+        "gpus": ", ".join(gpus) or "none",
+        **describe(),
+        "presets": ", ".join(PRESETS),
+    }
+    width = max(map(len, facts))
+    for name, value in facts.items():
+        typer.echo(f"{name:<{width}}  {value}")
+
+
+def _version(distribution: str) -> str:
+    try:
+        return metadata.version(distribution)
+    except metadata.PackageNotFoundError:
+        return "not installed"
+
+
+def main() -> None:
+    """Run the `occrl` command."""
+    app(prog_name="occrl")

@@ -1,0 +1,37 @@
+"""Named configurations, and the way from a name or a file to a complete one."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from occrl.objects import ObjectsConfig
+from occrl.training._config import override, read_toml
+
+DEFAULT_PRESET = "balls"
+PRESETS = {"balls": ObjectsConfig()}
+
+Source: TypeAlias = str | os.PathLike[str] | ObjectsConfig
+
+
+def resolve(source: Source) -> tuple[str, ObjectsConfig]:
+    """Return the preset's name and the configuration for a name, a TOML file or a configuration."""
+    if isinstance(source, ObjectsConfig):
+        return DEFAULT_PRESET, source
+    if isinstance(source, str) and source in PRESETS:
+        return source, PRESETS[source]
+    path = Path(source).expanduser()
+    if not path.is_file():
+        raise ValueError(f"'{path}' is neither a preset ({', '.join(PRESETS)}) nor a TOML file")
+    values = read_toml(path)
+    try:
+        return _from_values(values)
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
+
+
+def _from_values(values: Mapping[str, Any]) -> tuple[str, ObjectsConfig]:
+    name = str(values.get("preset", DEFAULT_PRESET))
+    if name not in PRESETS:
+        raise ValueError(f"preset must be one of {', '.join(PRESETS)}, got '{name}'")
+    return name, override(PRESETS[name], {key: values[key] for key in values if key != "preset"})

@@ -1,0 +1,174 @@
+"""Whole runs: from a configuration to a run folder, and from a run folder to a model."""
+
+import dataclasses
+import itertools
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from occrl.experiments._presets import Source, resolve
+from occrl.objects import ObjectModel, ObjectsConfig, _report
+from occrl.objects._method import ObjectsMethod
+from occrl.report._figures import curves
+from occrl.report._page import Headline, Report, Section
+from occrl.training._config import override, settings_of, to_toml
+from occrl.training._loop import Outcome, fit, launch
+from occrl.training._run import RunFolder, write_atomically
+
+PathLike = str | os.PathLike[str]
+
+_RUNS = Path("runs")
+# These may differ between a run and its continuation.
+_ADJUSTABLE = (
+    "train.steps",
+    "train.log_every",
+    "train.validate_every",
+    "train.checkpoint_every",
+    "train.accelerator",
+    "eval.",
+)
+
+
+class Finished(NamedTuple):
+    """A trained model with its folder; only the first process has a report."""
+
+    model: ObjectModel
+    run: RunFolder
+    report: Report | None
+
+
+def train(
+    preset_or_config: Source,
+    *,
+    data: PathLike | None = None,
+    out: PathLike | None = None,
+    seed: int | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    resume: bool = False,
+) -> ObjectModel:
+    """Train a model, score it, and write its run folder.
+
+    Args:
+        preset_or_config: a preset's name, a TOML file or a configuration.
+        data: for presets that read data; those that generate theirs refuse it.
+        out: the run folder. By default it is `runs/<preset>`, or `runs/<preset>-2` and so on
+            if that is taken. An existing run is never overwritten.
+        seed: in place of the configuration's, which is 0 unless it says otherwise.
+        overrides: values by dotted key, as in `{"scene.objects": 4}`.
+        resume: continue the run in `out` with its own settings, or start it if there is none.
+
+    Raises:
+        occrl.training.TrainingInterrupted: on SIGINT or SIGTERM, once the run is saved.
+        occrl.training.TrainingDivergedError: if a loss is not finite.
+    """
+    return carry_out(preset_or_config, data, out, seed, overrides, resume).model
+
+
+def load(run: PathLike) -> ObjectModel:
+    """Return the trained model in a run folder, on the CPU. No code in the folder is run."""
+    return _open(run).model
+
+
+def evaluate(run: PathLike, *, data: PathLike | None = None) -> dict[str, Any]:
+    """Score a run's model on held-out data, as `metrics.json` does. Nothing is written."""
+    _refuse_data(data)
+    return _report.evaluate(_open(run))
+
+
+def carry_out(
+    source: Source,
+    data: PathLike | None,
+    out: PathLike | None,
+    seed: int | None,
+    overrides: Mapping[str, Any] | None,
+    resume: bool,
+) -> Finished:
+    """Do the work of `train`."""
+    _refuse_data(data)
+    preset, config = resolve(source)
+    changes = {**(overrides or {}), **({} if seed is None else {"seed": seed})}
+    requested = override(config, changes)
+    run = _choose_folder(source, preset, out, resume)
+    continuing = resume and run.config.exists()
+    config = _continuation(run, source, requested, changes) if continuing else requested
+    method = ObjectsMethod(config)
+    # Joining waits for every process, so all have chosen the folder before one writes to it.
+    fabric = launch(config.train)
+    settings = to_toml(preset, config)
+    if fabric.is_global_zero:
+        if continuing:
+            run.reopen(settings, config.train.steps)
+        else:
+            run.create(settings)
+    outcome = fit(fabric, method, config.train, run, config.seed)
+    method.module.eval()
+    report = _publish(method, outcome, run, settings) if fabric.is_global_zero else None
+    return Finished(method.model, run, report)
+
+
+def _refuse_data(data: PathLike | None) -> None:
+    if data is not None:
+        raise ValueError("this preset generates its own scenes, so it takes no data")
+
+
+def _choose_folder(source: Source, preset: str, out: PathLike | None, resume: bool) -> RunFolder:
+    if out is not None:
+        return RunFolder(out)
+    if resume and isinstance(source, str | os.PathLike):
+        beside = RunFolder(Path(source).expanduser().parent)
+        if Path(source).name == beside.config.name and beside.logs.is_dir():
+            return beside
+    numbered = (_RUNS / f"{preset}-{number}" for number in itertools.count(2))
+    latest = _RUNS / preset
+    for path in itertools.chain([latest], numbered):
+        if not path.exists():
+            break
+        latest = path
+    return RunFolder(latest if resume else path)
+
+
+def _continuation(
+    run: RunFolder, source: Source, requested: ObjectsConfig, changes: Mapping[str, Any]
+) -> ObjectsConfig:
+    """Return the run's own settings, with those changes that leave it the same run."""
+    _, saved = resolve(run.config)
+    # A preset's name asks for nothing in particular, whereas a file or an object is complete.
+    named = isinstance(source, str) and not Path(source).expanduser().is_file()
+    config = override(saved, changes) if named else requested
+    before = settings_of(saved)
+    for key, value in settings_of(config).items():
+        if value != before[key] and not key.startswith(_ADJUSTABLE):
+            raise ValueError(
+                f"cannot resume {run.path} with {key} = {value}: it was started with {before[key]}"
+            )
+    return config
+
+
+def _publish(method: ObjectsMethod, outcome: Outcome, run: RunFolder, settings: str) -> Report:
+    run.save_weights(method.module)
+    metrics, report = _report.review(method)
+    steps = method.config.train.steps
+    run.save_metrics({**metrics, "steps": steps, "training_seconds": round(outcome.seconds, 1)})
+    time = Headline("Training", f"{outcome.seconds:,.0f} s", f"{steps:,} steps")
+    sections = list(report.sections)
+    if outcome.history:
+        text = "Losses are unweighted means. Validation data is apart from the test data."
+        sections.append(Section("curves", "Training curves", text, png=curves(outcome.history)))
+    report = dataclasses.replace(report, headlines=[*report.headlines, time], sections=sections)
+    run.figures.mkdir(exist_ok=True)
+    for section in report.sections:
+        if section.png:
+            write_atomically(run.figures / f"{section.name}.png", section.png)
+    write_atomically(run.report, report.html(run.path.resolve().name, settings))
+    return report
+
+
+def _open(path: PathLike) -> ObjectsMethod:
+    run = RunFolder(path)
+    if not run.config.is_file():
+        raise FileNotFoundError(f"{run.path} is not a run folder: it has no {run.config.name}")
+    method = ObjectsMethod(resolve(run.config)[1])
+    run.load_weights(method.module)
+    method.module.eval()
+    return method

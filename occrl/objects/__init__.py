@@ -1,0 +1,18 @@
+"""Object-centric causal representation learning (Mansouri, Hartford, Ahuja and Bengio)."""
+
+from occrl.objects._config import LossConfig, ModelConfig, ObjectsConfig
+from occrl.objects._losses import latent_loss, match_slots
+from occrl.objects._model import ObjectEncoding, ObjectModel
+from occrl.objects._network import ObjectNetwork, Slots
+
+__all__ = [
+    "LossConfig",
+    "ModelConfig",
+    "ObjectEncoding",
+    "ObjectModel",
+    "ObjectNetwork",
+    "ObjectsConfig",
+    "Slots",
+    "latent_loss",
+    "match_slots",
+]

@@ -1,0 +1,64 @@
+"""Where things are in the image, which spans -1 to 1 along both axes."""
+
+import torch
+from torch import Tensor, nn
+
+_SHARPNESS = 4.0
+
+
+def position_basis(side: int) -> Tensor:
+    """Return `(x, y, x² + y², 1)` for each cell of a square grid, `[4, side, side]`.
+
+    A squared distance to any point is linear in these, so it costs one matrix product.
+    """
+    centres = (torch.arange(side) + 0.5) * (2 / side) - 1
+    y, x = torch.meshgrid(centres, centres, indexing="ij")
+    return torch.stack([x, y, x.square() + y.square(), torch.ones_like(x)])
+
+
+class Locality(nn.Module):
+    """Reads a centre and a sharpness from each slot."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.read = nn.Linear(width, 3)
+        # Every slot starts with the same prior, which a softmax over slots cancels.
+        nn.init.zeros_(self.read.weight)
+        nn.init.zeros_(self.read.bias)
+
+    def forward(self, slots: Tensor) -> Tensor:
+        """Return `-sharpness · |position - centre|²` as weights `[..., 4]` on `position_basis`."""
+        centre, sharpness = self.read(slots).float().split([2, 1], dim=-1)
+        sharpness = _SHARPNESS * nn.functional.softplus(sharpness)
+        constant = centre.square().sum(dim=-1, keepdim=True)
+        return sharpness * torch.cat([2 * centre, -torch.ones_like(constant), -constant], dim=-1)
+
+
+@torch.no_grad()
+def farthest_tokens(contrast: Tensor, positions: Tensor, count: int) -> Tensor:
+    """Pick `count` tokens an image, each the highest in contrast times distance to those before.
+
+    Args:
+        contrast: how much each token differs from the background, `[B, N]`.
+        positions: `[N, 2]`.
+        count: how many to pick.
+
+    Returns:
+        Their indices, `[B, count]`.
+    """
+    x, y = positions.T.contiguous()
+    picks = [contrast.argmax(dim=1, keepdim=True)]
+    distance = torch.full_like(contrast, torch.inf)
+    for _ in range(count - 1):
+        distance = distance.minimum(((x - x[picks[-1]]) ** 2 + (y - y[picks[-1]]) ** 2).sqrt())
+        picks.append((contrast * distance).argmax(dim=1, keepdim=True))
+    return torch.cat(picks, dim=1)
+
+
+@torch.no_grad()
+def footprints(attention: Tensor, basis: Tensor) -> Tensor:
+    """Summarise attention `[B, S, N]` over a basis `[N, 4]` as centroid and spread, `[B, S, 3]`."""
+    moments = (attention.float()[..., None, :] + 1e-8).mul(basis.T).sum(dim=-1)
+    centroid, square = (moments[..., :3] / moments[..., 3:]).split([2, 1], dim=-1)
+    spread = (square - centroid.square().sum(dim=-1, keepdim=True)).clamp_min(0).sqrt()
+    return torch.cat([centroid, spread], dim=-1)

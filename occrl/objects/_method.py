@@ -1,0 +1,94 @@
+"""The object-centric method, in the form that the training loop takes."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from occrl.data import SceneGenerator, ScenePairs
+from occrl.objects._config import ObjectsConfig
+from occrl.objects._evaluation import Aligned, encode_held_out, score
+from occrl.objects._losses import latent_loss
+from occrl.objects._model import ObjectModel
+from occrl.objects._network import ObjectNetwork, Slots
+from occrl.training._loop import Step
+from occrl.training._random import Stream, seeded_weights, stream
+
+_CALIBRATION_PAIRS = 64
+
+
+class ObjectsMethod:
+    """Trains an `ObjectNetwork` on generated pairs. It is built untrained, from the seed."""
+
+    def __init__(self, config: ObjectsConfig) -> None:
+        self.config = config
+        self.scenes = SceneGenerator(config.scene)
+        with seeded_weights(config.seed):
+            self.module = ObjectNetwork(
+                config.model,
+                objects=config.scene.objects,
+                properties=len(self.scenes.targets),
+                image_size=config.scene.image_size,
+            )
+        sample = self.scenes.pairs(_CALIBRATION_PAIRS, stream(Stream.CALIBRATION, config.seed))
+        self.module.calibrate(sample.before, sample.offsets)
+        self.model = ObjectModel(self.module, config)
+
+    def optimizers(self) -> dict[str, torch.optim.Optimizer]:
+        rate = self.config.train.learning_rate
+        return {"model": torch.optim.Adam(self.module.parameters(), rate, (0.9, 0.95), fused=True)}
+
+    def step(self, step: Step) -> dict[str, Tensor]:
+        pairs = self.scenes.pairs(self.config.train.batch_size, step.rng, step.device)
+        losses = self.losses(pairs, step.rng)
+        weights = self.config.loss
+        step.update(
+            "model",
+            weights.reconstruction_weight * losses["reconstruction"]
+            + weights.latent_weight * losses["latent"],
+        )
+        return losses
+
+    def losses(self, pairs: ScenePairs, rng: np.random.Generator) -> dict[str, Tensor]:
+        """Return the unweighted reconstruction and latent losses of a batch."""
+        images = torch.cat([pairs.before, pairs.after])
+        shape = (len(pairs.before), self.module.num_slots, self.config.model.width)
+        noise = torch.from_numpy(rng.standard_normal(shape, np.float32)).to(images.device)
+        # Equation 5 relies on both frames starting from the same noise.
+        slots = self.module(images, torch.cat([noise, noise]))
+        # A grid at a random phase gives an unbiased estimate of the error over all pixels.
+        stride = self.config.loss.pixel_stride
+        rows, columns = (slice(phase, None, stride) for phase in rng.integers(stride, size=2))
+        drawn, _ = self.module.decode(slots.vectors, rows, columns)
+        return {
+            "reconstruction": nn.functional.mse_loss(drawn, images[..., rows, columns]),
+            "latent": self._latent_loss(slots, pairs.offsets / self.module.offset_unit),
+        }
+
+    def _latent_loss(self, slots: Slots, offsets: Tensor) -> Tensor:
+        config = self.config.loss
+        if config.still_slots:
+            spare = self.module.num_slots - offsets.shape[1]
+            offsets = nn.functional.pad(offsets, (0, 0, 0, spare))
+        cue = None
+        if config.slot_cue > 0:
+            here, there = slots.footprints.chunk(2)
+            cue = config.slot_cue * (here[:, :, None] - there[:, None]).square().sum(dim=-1)
+        before, after = slots.latents.chunk(2)
+        return latent_loss(
+            before,
+            after,
+            offsets,
+            matcher=config.matcher,
+            cue=cue,
+            robust_scale=config.robust_scale,
+        )
+
+    def validate(self) -> dict[str, float]:
+        count = self.config.eval.validation_scenes
+        scores = score(encode_held_out(self.model, self.scenes, count, stream(Stream.VALIDATION)))
+        return {name: scores[name] for name in ("mcc", "ld")}
+
+    def test(self) -> Aligned:
+        """Encode the test scenes, which are the same for every seed."""
+        count = self.config.eval.scenes
+        return encode_held_out(self.model, self.scenes, count, stream(Stream.TEST))

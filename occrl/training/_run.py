@@ -1,0 +1,107 @@
+"""The run folder."""
+
+import io
+import json
+import os
+import pickle
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import nn
+
+
+def write_atomically(path: Path, content: bytes | str) -> None:
+    """Replace `path` in one step, so that a crash or a full disk leaves the old file whole."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(content.encode() if isinstance(content, str) else content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+class RunFolder:
+    """Where each file of a run lives, and how it is written and read."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser()
+        self.config = self.path / "config.toml"
+        self.weights = self.path / "model.safetensors"
+        self.checkpoint = self.path / "checkpoint.pt"
+        self.metrics = self.path / "metrics.json"
+        self.report = self.path / "report.html"
+        self.figures = self.path / "figures"
+        self.logs = self.path / "logs"
+
+    def create(self, config: str) -> None:
+        """Start a run in a new or empty folder."""
+        if self.config.exists():
+            raise FileExistsError(
+                f"{self.path} already holds a run; continue it with --resume, "
+                "or choose another folder with --out"
+            )
+        # A scheduler's log may be there already, so only what a run would replace is in the way.
+        for file in (
+            self.weights,
+            self.checkpoint,
+            self.metrics,
+            self.report,
+            self.figures,
+            self.logs,
+        ):
+            if file.exists():
+                raise FileExistsError(f"{file} is in the way; choose another folder with --out")
+        self.path.mkdir(parents=True, exist_ok=True)
+        write_atomically(self.config, config)
+        self.logs.mkdir()
+
+    def reopen(self, config: str, steps: int) -> None:
+        """Prepare to continue the run until `steps`."""
+        if self.checkpoint.exists():
+            reached = self.load_checkpoint()["step"]
+            if reached > steps:
+                raise ValueError(f"{self.path} is at step {reached}, past train.steps = {steps}")
+        elif self.weights.exists():
+            raise FileNotFoundError(
+                f"cannot resume {self.path}: its {self.checkpoint.name} is gone"
+            )
+        write_atomically(self.config, config)
+
+    def save_checkpoint(self, state: Mapping[str, Any]) -> None:
+        buffer = io.BytesIO()
+        torch.save(state, buffer)
+        write_atomically(self.checkpoint, buffer.getvalue())
+
+    def load_checkpoint(self) -> dict[str, Any]:
+        try:
+            return torch.load(self.checkpoint, map_location="cpu", weights_only=True)
+        except (RuntimeError, EOFError, pickle.UnpicklingError) as error:
+            raise ValueError(f"{self.checkpoint} is damaged, or is not a checkpoint") from error
+
+    def save_weights(self, module: nn.Module) -> None:
+        tensors = {name: value.cpu().contiguous() for name, value in module.state_dict().items()}
+        write_atomically(self.weights, safetensors.torch.save(tensors))
+
+    def load_weights(self, module: nn.Module) -> None:
+        if not self.weights.exists():
+            raise FileNotFoundError(
+                f"{self.path} has no {self.weights.name} yet; finish the run with "
+                f"`occrl train {self.config} --resume`"
+            )
+        try:
+            module.load_state_dict(safetensors.torch.load(self.weights.read_bytes()))
+        except safetensors.SafetensorError as error:
+            raise ValueError(f"{self.weights} is damaged: {error}") from error
+        except RuntimeError as error:
+            raise ValueError(f"{self.weights} does not fit the model in {self.config}") from error
+
+    def save_metrics(self, metrics: Mapping[str, Any]) -> None:
+        write_atomically(self.metrics, json.dumps(metrics, indent=2) + "\n")

@@ -1,0 +1,72 @@
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from torch import nn
+
+from occrl.objects import ModelConfig, ObjectNetwork, ObjectsConfig
+from occrl.objects._geometry import farthest_tokens, position_basis
+from occrl.objects._method import ObjectsMethod
+from occrl.training._config import override
+
+SWITCHES = {
+    "model.subtract_background": False,
+    "model.seeding": False,
+    "model.locality": False,
+    "loss.pixel_stride": 1,
+    "loss.slot_cue": 0,
+    "loss.still_slots": False,
+    "loss.robust_scale": 0,
+}
+
+
+def total_loss(overrides):
+    method = ObjectsMethod(override(ObjectsConfig(), overrides))
+    rng = np.random.default_rng(0)
+    return method, sum(method.losses(method.scenes.pairs(4, rng), rng).values())
+
+
+@pytest.mark.parametrize("key", SWITCHES)
+def test_each_addition_has_a_switch_that_works(key):
+    assert total_loss({key: SWITCHES[key]})[1] != total_loss({})[1]
+
+
+@pytest.mark.parametrize("overrides", [{}, SWITCHES | {"loss.matcher": "lp"}])
+@pytest.mark.parametrize("autocast", [False, True])
+def test_every_weight_gets_a_finite_gradient(overrides, autocast):
+    with torch.autocast("cpu", enabled=autocast):
+        method, loss = total_loss(overrides | {"model.decoder_layers": 2})
+    loss.backward()
+    for name, parameter in method.module.named_parameters():
+        assert parameter.grad.isfinite().all(), name
+
+
+def test_seeds_land_on_separate_blobs():
+    contrast = torch.zeros(1, 8, 8)
+    contrast[0, :2, :2], contrast[0, 6, 1], contrast[0, 3, 7] = 1, 0.5, 0.5
+    picks = farthest_tokens(contrast.flatten(1), position_basis(8)[:2].flatten(1).T, 3)
+    assert sorted(picks[0].tolist()) == [0, 3 * 8 + 7, 6 * 8 + 1]
+
+
+def test_calibration_finds_the_background_and_each_propertys_unit():
+    encoder = nn.Conv2d(3, 32, 4, stride=4)
+    network = ObjectNetwork(ModelConfig(), objects=2, properties=3, image_size=16, encoder=encoder)
+    images = torch.tensor([0.25, 0.5, 0.75]).view(1, 3, 1, 1).repeat(2, 1, 16, 16)
+    images[:, :, :4] = 1
+    network.calibrate(images, torch.tensor([[[30.0, 0, 0], [0, -0.5, 0]]]))
+    assert network.background.tolist() == [0.25, 0.5, 0.75]
+    assert network.offset_unit.tolist() == [30, 0.5, 1]
+    assert network(images).latents.shape == (2, 3, 3)
+
+
+def test_encoding_is_independent_of_batching_and_follows_the_images_size():
+    method = ObjectsMethod(ObjectsConfig())
+    model, images = method.model, method.scenes.labelled(11, np.random.default_rng(0)).images
+    together = model.encode(images)
+    for whole, part in zip(together, model.encode(images[5:6]), strict=True):
+        np.testing.assert_array_equal(whole[5:6], part)
+    assert not np.array_equal(model.encode(images, seed=1).latents, together.latents)
+    masks = model.encode([Image.fromarray(images[0]).resize((90, 50))]).masks
+    assert masks.shape == (1, 4, 50, 90)
+    np.testing.assert_allclose(masks.sum(axis=1), 1, atol=1e-5)
+    assert model.encode([]).latents.shape == (0, 4, 2)

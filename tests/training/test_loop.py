@@ -1,0 +1,104 @@
+import errno
+import os
+import signal
+
+import pytest
+import torch
+from torch import nn
+
+from occrl.training import TrainConfig, TrainingDivergedError, TrainingInterrupted
+from occrl.training._loop import fit, launch, rate_factor
+from occrl.training._random import Stream, seeded_weights, stream
+from occrl.training._run import RunFolder, write_atomically
+
+CONFIG = TrainConfig(
+    steps=12, warmup_steps=2, log_every=4, validate_every=6, checkpoint_every=5, accelerator="cpu"
+)
+
+
+class Game:
+    """Two players with an optimiser each. `trouble` may spoil the loss at step 7."""
+
+    def __init__(self, trouble=lambda loss: loss):
+        with seeded_weights(0):
+            self.module = nn.ModuleDict({"maker": nn.Linear(2, 2), "critic": nn.Linear(2, 1)})
+        self.trouble = trouble
+
+    def optimizers(self):
+        return {name: torch.optim.Adam(net.parameters(), 0.1) for name, net in self.module.items()}
+
+    def step(self, step):
+        noise = torch.from_numpy(step.rng.random((8, 2))).float()
+        for name, sign in (("critic", 1), ("maker", -1)):
+            loss = sign * self.module["critic"](self.module["maker"](noise)).tanh().mean()
+            step.update(name, self.trouble(loss) if step.index == 6 else loss)
+        return {"maker": loss}
+
+    def validate(self):
+        return {"bias": self.module["critic"].bias.item()}
+
+    def weights(self):
+        return nn.utils.parameters_to_vector(self.module.parameters())
+
+
+def play(game, folder, seed=0):
+    return fit(launch(CONFIG), game, CONFIG, RunFolder(folder), seed)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_saves_and_the_resumed_run_is_identical(tmp_path, number):
+    whole = Game()
+    history = play(whole, tmp_path / "whole").history
+    assert [row["step"] for row in history] == [4, 6, 8, 12]
+
+    def interrupt(loss):
+        signal.raise_signal(number)
+        return loss
+
+    handler = signal.getsignal(number)
+    with pytest.raises(TrainingInterrupted, match="saved at step 7") as caught:
+        play(Game(interrupt), tmp_path / "broken")
+    assert caught.value.signal == number
+    assert signal.getsignal(number) is handler
+    resumed = Game()
+    assert play(resumed, tmp_path / "broken").history == history
+    assert torch.equal(resumed.weights(), whole.weights())
+
+
+def test_both_players_learn_and_the_seed_matters(tmp_path):
+    first, second = Game(), Game()
+    play(first, tmp_path / "first")
+    play(second, tmp_path / "second", seed=1)
+    assert (first.weights() != Game().weights()).all()
+    assert not torch.equal(first.weights(), second.weights())
+
+
+@pytest.mark.parametrize("spoil", [lambda loss: loss + torch.inf, lambda loss: (0 * loss).sqrt()])
+def test_a_non_finite_loss_or_gradient_stops_the_run_at_its_last_checkpoint(tmp_path, spoil):
+    with pytest.raises(TrainingDivergedError, match=r"critic loss .* at step 7"):
+        play(Game(spoil), tmp_path)
+    state = RunFolder(tmp_path).load_checkpoint()
+    assert state["step"] == 5
+    assert all(each.isfinite().all() for each in state["module"].values())
+
+
+def test_a_failed_write_keeps_the_old_file(tmp_path, monkeypatch):
+    def full_disk(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    write_atomically(tmp_path / "state", "old")
+    monkeypatch.setattr(os, "fsync", full_disk)
+    with pytest.raises(OSError, match=r"No space left.*state"):
+        write_atomically(tmp_path / "state", "new")
+    assert [each.read_text() for each in tmp_path.iterdir()] == ["old"]
+
+
+def test_the_rate_rises_holds_and_falls():
+    factors = [rate_factor(TrainConfig(steps=8, warmup_steps=2), step) for step in range(8)]
+    assert factors == [0.5, 1, 1, 1, 1, 0.75, 0.5, 0.25]
+
+
+def test_streams_differ_by_purpose_seed_step_and_rank():
+    places = [(0, 0, 0), (1, 0, 0), (0, 1, 0), (0, 0, 1)]
+    draws = {stream(purpose, *place).random() for purpose in Stream for place in places}
+    assert len(draws) == len(Stream) * len(places)
