@@ -96,3 +96,36 @@ def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
                 target += ", **missed**"
             cells = [row.case, _figure(row.ours), *times, f"{_figure(row.speedup)}×", target]
             write("| " + " | ".join(cells) + " |")
+    if TABLES and (path := terminalreporter.config.getoption("chart")):
+        _draw_chart(path)
+        write(f"\nChart: {path}")
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--chart", metavar="FILE", help="also draw every speed-up, as PNG or SVG")
+
+
+def _draw_chart(path: str) -> None:
+    """A panel for each table, in two columns. A bar starts at 1, so a lost case points left."""
+    from matplotlib.figure import Figure
+
+    tables = list(TABLES.items())
+    lines = [tables[k : k + 2] for k in range(0, len(tables), 2)]
+    heights = [max(len(rows) for _, rows in line) + 3 for line in lines]
+    figure = Figure(figsize=(12, 0.22 * sum(heights)), layout="constrained")
+    grid = figure.add_gridspec(len(lines), 2, height_ratios=heights)
+    for index, (title, rows) in enumerate(tables):
+        axes = figure.add_subplot(grid[index // 2, index % 2])
+        speedups = [row.speedup for row in rows]
+        colours = ["tab:blue" if row.speedup >= (row.target or 1) else "tab:red" for row in rows]
+        bars = axes.barh(range(len(rows)), [s - 1 for s in speedups], left=1, color=colours)
+        axes.bar_label(bars, [f"{_figure(s)}×" for s in speedups], padding=3, fontsize=8)
+        axes.set_yticks(range(len(rows)), [row.case for row in rows], fontsize=8)
+        axes.set(xscale="log", xlim=(min(0.9, 0.7 * min(speedups)), 1.5 * max(speedups)))
+        axes.set(ylim=(heights[index // 2] - 3.4, -0.6), xticks=[1], xticklabels=["1×"])
+        axes.minorticks_off()
+        axes.axvline(1, color="black", linewidth=0.8)
+        axes.spines[["top", "right", "left", "bottom"]].set_visible(False)
+        axes.set_title(title, loc="left", fontsize=10)
+    figure.suptitle("Speed-up over the fastest peer in the same run (log scale)")
+    figure.savefig(path, dpi=100)

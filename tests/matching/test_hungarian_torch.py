@@ -135,6 +135,7 @@ def test_the_detr_matcher_of_transformers(diverged, monkeypatch):
         for count in (0, 1, 7, 20, 33, 50)
     ]
     matcher = detr.HungarianMatcher(class_cost=1, bbox_cost=5, giou_cost=2)
+    monkeypatch.setattr(detr, "linear_sum_assignment", scipy.optimize.linear_sum_assignment)
     expected = matcher(outputs, targets)
     monkeypatch.setattr(detr, "linear_sum_assignment", linear_sum_assignment)
     for ours, theirs in zip(matcher(outputs, targets), expected, strict=True):
