@@ -9,6 +9,7 @@ import laprust
 import numpy as np
 import pytest
 import scipy.optimize
+import torch
 from numpy.typing import NDArray
 
 from occrl import hungarian, linear_sum_assignment
@@ -129,10 +130,24 @@ def test_one_call(compare: Compare, shape: tuple[int, int], kind: str) -> None:
     """Many different matrices, so that the processor cannot learn one's branches."""
     costs = make_costs(kind, (min(512, 2**20 // (shape[0] * shape[1])), *shape), "float64")
     compare(
-        "linear_sum_assignment, float64",
+        "linear_sum_assignment",
         f"{shape[0]} × {shape[1]}, {kind}",
         one_by_one(linear_sum_assignment, costs),
         {"scipy": one_by_one(scipy.optimize.linear_sum_assignment, costs)},
+        target=1,
+    )
+
+
+@pytest.mark.parametrize("shape", [(2, 2), (100, 7)], ids=str)
+@pytest.mark.parametrize("form", ["nested list", "float32 tensor"])
+def test_one_call_with_conversion(compare: Compare, shape: tuple[int, int], form: str) -> None:
+    costs = make_costs("uniform", (256, *shape), "float32")
+    converted = costs.tolist() if form == "nested list" else torch.from_numpy(costs)
+    compare(
+        "linear_sum_assignment",
+        f"{shape[0]} × {shape[1]}, {form}",
+        one_by_one(linear_sum_assignment, converted),
+        {"scipy": one_by_one(scipy.optimize.linear_sum_assignment, converted)},
         target=1,
     )
 

@@ -109,12 +109,17 @@ py::object solve_matrix(const Matrix& cost, bool maximize) {
 }
 
 // pybind11's dispatch takes longer than scipy's whole call on a small matrix, so this function has
-// CPython's own convention. It gives None for anything but a matrix that the kernels can read.
+// CPython's own convention. It gives None for anything but a nested list or a readable array of two
+// dimensions.
 PyObject* linear_sum_assignment(PyObject*, PyObject* const* arguments, Py_ssize_t count) {
   try {
     if (count != 2) throw py::type_error("expected a cost matrix and maximize");
-    if (!py::isinstance<py::array>(arguments[0])) Py_RETURN_NONE;
-    const auto array = py::reinterpret_borrow<py::array>(arguments[0]);
+    const py::handle source = arguments[0];
+    if (!py::isinstance<py::array>(source) && !py::isinstance<py::list>(source)) Py_RETURN_NONE;
+    const py::array array =
+        py::isinstance<py::list>(source)
+            ? py::array(py::array_t<double, 0>(py::reinterpret_borrow<py::object>(source)))
+            : py::reinterpret_borrow<py::array>(source);
     if (array.ndim() != 2 || !dtype_of(array)) Py_RETURN_NONE;
     const int maximize = PyObject_IsTrue(arguments[1]);
     if (maximize < 0) return nullptr;

@@ -1,8 +1,9 @@
 """Batched matchers for numpy arrays and torch tensors."""
 
 from occrl.matching._double import DoubleMatch, Relaxation, double_matching, relaxed_double_matching
-from occrl.matching._hungarian import hungarian, linear_sum_assignment, matched_pairs
+from occrl.matching._hungarian import hungarian, linear_sum_assignment
 from occrl.matching._offsets import match_offsets
+from occrl.matching._pairs import matched_pairs
 
 __all__ = [
     "DoubleMatch",

@@ -38,22 +38,25 @@ def linear_sum_assignment(
         ValueError: for NaN, the other infinity, an infeasible problem, or another rank.
         TypeError: if the entries do not cast safely to float64.
     """
-    result = _solve_matrix(cost_matrix, maximize)
+    result = _solve_matrix(cost_matrix, maximize) or _solve_matrix(
+        _as_matrix(cost_matrix), maximize
+    )
     if type(result) is tuple:
         return result
-    if result is None:
-        result = _solve_matrix(_as_matrix(cost_matrix), maximize)
-    if isinstance(result, core.Status):
-        raise unsolvable(result, 0, ())
-    assert result is not None
-    return result
+    assert isinstance(result, core.Status)
+    raise unsolvable(result, 0, ())
 
 
 def _as_matrix(value: Any) -> NDArray[Any]:
     if is_tensor(value):
-        from occrl.matching._tensors import to_numpy
+        try:
+            matrix = value.numpy()
+        except (TypeError, RuntimeError):  # on a device, with a gradient, or not of numpy's dtypes
+            from occrl.matching._tensors import to_numpy
 
-        matrix = to_numpy(value)
+            matrix = to_numpy(value)
+        if matrix.dtype.kind == "c":
+            raise TypeError(f"Cannot cast array data from {value.dtype} to a real dtype")
     elif isinstance(value, np.ndarray) or hasattr(value, "__array__"):
         matrix = np.asarray(value).astype(np.float64, casting="safe")
     else:
@@ -151,31 +154,3 @@ def _solve_list(
     from occrl.matching._hungarian_ops import solve_tensor_list
 
     return solve_tensor_list(matrices, settings, inverse, threads)
-
-
-def matched_pairs(cols: Any) -> Any:
-    """Turns a result of `hungarian` into scipy's form: `(rows, cols)` without the -1s.
-
-    One problem, [n], gives one pair of arrays or tensors. A batch gives a list of them, nested as
-    the leading dimensions are. Tensors stay on their device; the sizes cost one wait for it.
-    """
-    if isinstance(cols, list | tuple) and all(getattr(item, "ndim", 0) for item in cols):
-        return [matched_pairs(problem) for problem in cols]
-    if not is_tensor(cols):
-        cols = np.asarray(cols)
-    if cols.ndim == 0 or "int" not in str(cols.dtype):
-        raise ValueError(
-            f"expected integer columns [..., n] from hungarian, got {cols.dtype} {list(cols.shape)}"
-        )
-    matched = cols >= 0
-    where = matched.nonzero(as_tuple=True) if is_tensor(matched) else matched.nonzero()
-    rows, partners, start = where[-1], cols[where], 0
-
-    def split(sizes: Any) -> Any:
-        nonlocal start
-        if isinstance(sizes, list):
-            return [split(size) for size in sizes]
-        start += sizes
-        return rows[start - sizes : start], partners[start - sizes : start]
-
-    return split(matched.sum(-1).tolist())

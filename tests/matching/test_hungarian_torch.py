@@ -58,6 +58,14 @@ def test_lists_and_pairs_stay_tensors():
         assert torch.equal(torch.stack([rows, cols]), torch.from_numpy(np.stack(expected)))
 
 
+def test_pairs_of_a_batch_of_tensors():
+    cols = hungarian(distinct(2, 3, 5, 4), num_cols=[0, 4, 2])
+    for ours, expected in zip(matched_pairs(cols), matched_pairs(cols.numpy()), strict=True):
+        for pair, arrays in zip(ours, expected, strict=True):
+            assert torch.equal(torch.stack(pair), torch.from_numpy(np.stack(arrays)))
+    assert matched_pairs(cols[:, :0]) == [[], []]
+
+
 @pytest.mark.parametrize(
     ("cost", "error", "text"),
     [
