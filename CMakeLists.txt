@@ -28,12 +28,14 @@ set(SOURCES
 set(KERNELS
   csrc/assignment/batch.cpp
   csrc/double_matching/batch.cpp
+  csrc/slot_attention/passes.cpp
 )
 set(BINDINGS
   csrc/bindings/module.cpp
   csrc/bindings/convert.cpp
   csrc/bindings/assignment.cpp
   csrc/bindings/double_matching.cpp
+  csrc/bindings/slot_attention.cpp
 )
 
 # The linker keeps the first copy of an inline function that it meets. The AVX2 objects therefore

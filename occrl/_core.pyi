@@ -79,3 +79,40 @@ def double_matching(
     threads: int,
     /,
 ) -> tuple[Failure | None, int]: ...
+
+# [B, rows, width] with contiguous rows: address, item stride, row stride, rows, width.
+Rows: TypeAlias = tuple[int, int, int, int, int]
+# The addresses of the weight and the bias, their width, and eps.
+LayerNorm: TypeAlias = tuple[int, int, int, float]
+# Whether all is float64, B, keys, values, the keys' norm, the mask's address, and threads.
+AttentionInputs: TypeAlias = tuple[bool, int, Rows, Rows | None, LayerNorm | None, int | None, int]
+# queries, scale, eps
+AttentionQueries: TypeAlias = tuple[Rows, float, float]
+
+def attend(
+    inputs: AttentionInputs,
+    queries: AttentionQueries,
+    updates: int,
+    totals: int,
+    attention: int | None,
+    /,
+) -> None: ...
+def attend_backward(
+    inputs: AttentionInputs,
+    queries: AttentionQueries,
+    updates: int,
+    totals: int,
+    grad_updates: int,
+    grad_attention: int | None,
+    grad_queries: int,
+    coefficients: int | None,
+    directions: int | None,
+    /,
+) -> None: ...
+def input_gradient(
+    inputs: AttentionInputs,
+    factors: list[tuple[Rows, Rows]],
+    grad_keys: int | None,
+    grad_norm: int,
+    /,
+) -> None: ...

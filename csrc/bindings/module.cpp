@@ -6,6 +6,7 @@ namespace occrl::bindings {
 
 void bind_assignment(py::module_& module);
 void bind_double_matching(py::module_& module);
+void bind_slot_attention(py::module_& module);
 
 PYBIND11_MODULE(_core, module) {
   py::enum_<DType>(module, "DType")
@@ -36,6 +37,7 @@ PYBIND11_MODULE(_core, module) {
   module.def("is_readable", [](const py::array& array) { return dtype_of(array).has_value(); });
   bind_assignment(module);
   bind_double_matching(module);
+  bind_slot_attention(module);
 }
 
 }  // namespace occrl::bindings

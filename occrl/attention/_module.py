@@ -3,14 +3,17 @@
 import torch
 from torch import Tensor, nn
 
-from occrl.attention._op import slot_attention
+from occrl.attention._checks import check_mask
+from occrl.attention._rounds import FusedRounds, PlainRounds
+from occrl.attention._routing import is_fusable
 
 
 class SlotAttention(nn.Module):
     """Algorithm 1 of Locatello et al. (2020), without ever forming keys or values.
 
     Both projections are linear, so they are applied on the slots' side: `q·(x Wkᵀ) = (q Wk)·x`,
-    and a weighted mean of `x Wvᵀ` is the weighted mean of `x` times `Wvᵀ`.
+    and a weighted mean of `x Wvᵀ` is the weighted mean of `x` times `Wvᵀ`. The kernels also
+    apply the inputs' layer norm as they read, and write the inputs' gradient once for all rounds.
 
     Args:
         num_slots: how many slots a call draws by default.
@@ -18,15 +21,27 @@ class SlotAttention(nn.Module):
         iters: rounds of attention.
         eps: see `slot_attention`.
         hidden_dim: width of the residual MLP.
+        implicit: differentiate the last round only, as if the slots had reached a fixed point
+            (Chang et al. 2022). The gradient of that round's slots goes straight to the first ones.
+        fused: False computes in plain torch, which is slower but has derivatives of any order.
     """
 
     def __init__(
-        self, num_slots: int, dim: int, iters: int = 3, eps: float = 1e-8, hidden_dim: int = 128
+        self,
+        num_slots: int,
+        dim: int,
+        iters: int = 3,
+        eps: float = 1e-8,
+        hidden_dim: int = 128,
+        *,
+        implicit: bool = False,
+        fused: bool = True,
     ) -> None:
         super().__init__()
         if min(num_slots, dim, iters, hidden_dim) < 1:
             raise ValueError("num_slots, dim, iters and hidden_dim must each be at least 1")
         self.num_slots, self.dim, self.iters, self.eps = num_slots, dim, iters, eps
+        self.implicit, self.fused = implicit, fused
         self.slots_mu = nn.Parameter(torch.zeros(dim))
         self.slots_log_sigma = nn.Parameter(torch.zeros(dim))
         self.norm_inputs = nn.LayerNorm(dim)
@@ -64,34 +79,61 @@ class SlotAttention(nn.Module):
         Returns:
             The slots, `[B, S, dim]`.
         """
+        self._check_inputs(inputs, mask)
+        slots = self._start(inputs, slots, num_slots)
+        untracked = self.iters - 1 if self.implicit else 0
+        rounds = self._rounds(self._features(inputs), mask, slots.shape[1], self.iters - untracked)
+        if untracked:
+            with torch.no_grad():
+                settled = slots
+                for _ in range(untracked):
+                    settled, _ = self._refine(settled, rounds, False)
+            slots = settled + (slots - slots.detach())
+        for remaining in reversed(range(self.iters - untracked)):
+            slots, attention = self._refine(slots, rounds, return_attention and not remaining)
+        return (slots, attention.to(slots.dtype)) if return_attention else slots
+
+    def _check_inputs(self, inputs: Tensor, mask: Tensor | None) -> None:
         if inputs.ndim != 3 or inputs.shape[-1] != self.dim:
             raise ValueError(f"expected inputs [B, N, {self.dim}], got {list(inputs.shape)}")
+        if not inputs.is_floating_point():
+            raise TypeError(f"inputs must be floating point, got {inputs.dtype}")
+        if inputs.device != (device := self.norm_inputs.weight.device):
+            raise ValueError(f"the inputs are on {inputs.device}, but the module is on {device}")
+        check_mask(mask, inputs)
+
+    def _start(self, inputs: Tensor, slots: Tensor | None, num_slots: int | None) -> Tensor:
+        items = inputs.shape[0]
         if slots is None:
             count = self.num_slots if num_slots is None else num_slots
-            slots = self.initial_slots(
-                self.slots_mu.new_empty(len(inputs), count, self.dim).normal_()
-            )
-        if mask is not None:
-            # A NaN in the padding would otherwise reach the layer norm's gradient.
-            inputs = inputs.where(mask[..., None], 0)
-        features = self._features(inputs)
-        for _ in range(self.iters):
-            means, attention = slot_attention(
-                self._queries(slots),
-                features,
-                features,
-                scale=1.0,
-                eps=self.eps,
-                mask=mask,
-                return_attention=True,
-            )
-            state = self.gru(self.to_v(means).flatten(0, 1), slots.flatten(0, 1)).view(slots.shape)
-            slots = state + self.mlp(state)
-        return (slots, attention) if return_attention else slots
+            if count < 1:
+                raise ValueError(f"num_slots must be at least 1, got {count}")
+            return self.initial_slots(self.slots_mu.new_empty(items, count, self.dim).normal_())
+        if slots.ndim != 3 or slots.shape[::2] != (items, self.dim):
+            raise ValueError(f"expected slots [{items}, S, {self.dim}], got {list(slots.shape)}")
+        if num_slots is not None and num_slots != slots.shape[1]:
+            raise ValueError(f"num_slots is {num_slots}, but {slots.shape[1]} slots were given")
+        return slots
 
-    # A subclass adds a term to the logits by appending channels to both of these.
+    def _rounds(
+        self, features: Tensor, mask: Tensor | None, slots: int, tracked: int
+    ) -> FusedRounds | PlainRounds:
+        if self.fused and is_fusable(slots, features, features):
+            return FusedRounds(features, self.norm_inputs, mask, float(self.eps), slots, tracked)
+        return PlainRounds(features, self.norm_inputs, mask, self.eps)
+
+    def _refine(
+        self, slots: Tensor, rounds: FusedRounds | PlainRounds, maps: bool
+    ) -> tuple[Tensor, Tensor]:
+        means, attention = rounds.attend(self._queries(slots), maps)
+        updates = self.to_v(means.flatten(0, 1).to(self.to_v.weight.dtype))
+        state = self.gru(updates, slots.flatten(0, 1))
+        return (state + self.mlp(state)).view(slots.shape), attention
+
+    # A subclass adds a term to the logits by appending channels to both of these. The layer norm
+    # is applied afterwards, and only to the first `dim` channels.
     def _features(self, inputs: Tensor) -> Tensor:
-        return self.norm_inputs(inputs)
+        return inputs
 
     def _queries(self, slots: Tensor) -> Tensor:
         return self.to_q(self.norm_slots(slots)) @ self.to_k.weight * self.dim**-0.5

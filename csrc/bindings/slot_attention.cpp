@@ -1,0 +1,79 @@
+#include "slot_attention/slot_attention.h"
+
+#include "bindings/convert.h"
+
+namespace occrl::bindings {
+namespace {
+
+int64_t integer(const py::tuple& fields, int index) { return fields[index].cast<int64_t>(); }
+
+// The layouts of these tuples are given in _core.pyi.
+Rows to_rows(const py::tuple& rows) {
+  return {to_address(rows[0]), integer(rows, 1), integer(rows, 2), integer(rows, 3),
+          integer(rows, 4)};
+}
+
+LayerNorm to_norm(const py::tuple& norm) {
+  return {to_address(norm[0]), to_address(norm[1]), integer(norm, 2), norm[3].cast<double>()};
+}
+
+AttentionInputs to_inputs(const py::tuple& inputs) {
+  return {inputs[0].cast<bool>(),
+          integer(inputs, 1),
+          to_rows(inputs[2]),
+          inputs[3].is_none() ? std::nullopt : std::optional(to_rows(inputs[3])),
+          inputs[4].is_none() ? LayerNorm{} : to_norm(inputs[4]),
+          to_pointer<uint8_t>(inputs[5]),
+          inputs[6].cast<int>()};
+}
+
+AttentionQueries to_queries(const py::tuple& queries) {
+  return {to_rows(queries[0]), queries[1].cast<double>(), queries[2].cast<double>()};
+}
+
+void forward(const py::tuple& input_fields, const py::tuple& query_fields, py::handle updates,
+             py::handle totals, py::handle attention) {
+  const AttentionInputs inputs = to_inputs(input_fields);
+  const AttentionQueries queries = to_queries(query_fields);
+  const AttentionResults results{to_address(updates), to_address(totals), to_address(attention)};
+  run_interruptibly(
+      [&](Interrupt& interrupt) { OCCRL_KERNEL(attend)(inputs, queries, results, interrupt); });
+}
+
+void backward(const py::tuple& input_fields, const py::tuple& query_fields, py::handle updates,
+              py::handle totals, py::handle grad_updates, py::handle grad_attention,
+              py::handle grad_queries, py::handle coefficients, py::handle directions) {
+  const AttentionInputs inputs = to_inputs(input_fields);
+  const AttentionQueries queries = to_queries(query_fields);
+  const AttentionResults results{to_address(updates), to_address(totals), nullptr};
+  const AttentionGradients gradients{to_address(grad_updates), to_address(grad_attention),
+                                     to_address(grad_queries), to_address(coefficients),
+                                     to_address(directions)};
+  run_interruptibly([&](Interrupt& interrupt) {
+    OCCRL_KERNEL(attend_backward)(inputs, queries, results, gradients, interrupt);
+  });
+}
+
+void backward_to_inputs(const py::tuple& input_fields, const py::list& pairs, py::handle grad_keys,
+                        py::handle grad_norm) {
+  const AttentionInputs inputs = to_inputs(input_fields);
+  std::vector<GradientFactors> factors;
+  for (const py::handle item : pairs) {
+    const auto pair = item.cast<py::tuple>();
+    factors.push_back({to_rows(pair[0]), to_rows(pair[1])});
+  }
+  void *keys = to_address(grad_keys), *norm = to_address(grad_norm);
+  run_interruptibly([&](Interrupt& interrupt) {
+    OCCRL_KERNEL(input_gradient)(inputs, factors, keys, norm, interrupt);
+  });
+}
+
+}  // namespace
+
+void bind_slot_attention(py::module_& module) {
+  module.def("attend", forward);
+  module.def("attend_backward", backward);
+  module.def("input_gradient", backward_to_inputs);
+}
+
+}  // namespace occrl::bindings

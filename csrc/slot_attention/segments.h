@@ -1,0 +1,76 @@
+// Shares the inputs between threads in a way that leaves every sum the same for any thread count.
+#pragma once
+
+#include "slot_attention/tile.h"
+
+#ifdef __SSE__
+#include <xmmintrin.h>
+#endif
+
+namespace occrl::OCCRL_ISA {
+
+// Sharp attention has many tiny weights, and x86 processors can take a hundred times as long over a
+// product that is subnormal.
+class FlushSubnormals {
+#ifdef __SSE__
+ public:
+  FlushSubnormals() { _mm_setcsr(saved_ | _MM_FLUSH_ZERO_ON); }
+  ~FlushSubnormals() { _mm_setcsr(saved_); }
+
+ private:
+  const unsigned saved_ = _mm_getcsr();
+#endif
+};
+
+// Cuts each item's inputs into segments by their number alone. Each segment leaves `size` partial
+// sums, which are added in order afterwards.
+template <class T>
+class Segments {
+  static constexpr int64_t kLength = 32 * kTile;
+
+ public:
+  Segments(const AttentionInputs& inputs, int64_t size)
+      : inputs_(inputs),
+        per_item_(std::max<int64_t>((inputs.keys.rows + kLength - 1) / kLength, 1)),
+        partials_(inputs.items * per_item_, size) {}
+
+  // Each thread makes one `Worker(arguments...)`, and takes it through segment after segment.
+  template <class Worker, class... Arguments>
+  void run(Interrupt& interrupt, const Arguments&... arguments) {
+    const int64_t length = inputs_.keys.rows;
+    const int64_t chunk = kLength / std::clamp<int64_t>(length, kTile, kLength);
+    const auto work = [&](Chunks& chunks) {
+      [[maybe_unused]] const FlushSubnormals flush;
+      Worker worker(inputs_, arguments...);
+      for (Range range; chunks.next(range);) {
+        for (int64_t index = range.begin; index < range.end; ++index) {
+          const int64_t item = index / per_item_, first = index % per_item_ * kLength;
+          const int64_t end = std::min(first + kLength, length);
+          worker.begin(item, first == 0);
+          for (int64_t n = first; n < end; n += kTile) {
+            worker.add(Span{item, n, std::min<int64_t>(kTile, end - n)});
+          }
+          worker.end(partials_[index]);
+        }
+      }
+    };
+    parallel_chunks(inputs_.items * per_item_, chunk, inputs_.threads, interrupt, work);
+  }
+
+  // The sums over `count` items from `item` on. Call it once for each item.
+  const T* sum(int64_t item, int64_t count = 1) {
+    T* sums = partials_[item * per_item_];
+    for (int64_t later = 1; later < count * per_item_; ++later) {
+      const T* partial = partials_[item * per_item_ + later];
+      for (int64_t i = 0; i < partials_.stride; ++i) sums[i] += partial[i];
+    }
+    return sums;
+  }
+
+ private:
+  const AttentionInputs& inputs_;
+  const int64_t per_item_;
+  Grid<T> partials_;
+};
+
+}  // namespace occrl::OCCRL_ISA

@@ -1,0 +1,81 @@
+"""Hands the three passes to the C++ kernels."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from occrl.attention._problem import Factors, Inputs, Queries
+from occrl.matching._backend import core
+
+if TYPE_CHECKING:
+    from occrl._core import AttentionInputs, Rows
+
+
+def attend(
+    inputs: Inputs, queries: Queries, updates: Tensor, totals: Tensor, attention: Tensor | None
+) -> None:
+    core.attend(
+        _inputs(inputs),
+        (_rows(queries.queries), queries.scale, queries.eps),
+        updates.data_ptr(),
+        totals.data_ptr(),
+        _address(attention),
+    )
+
+
+def attend_backward(
+    inputs: Inputs,
+    queries: Queries,
+    updates: Tensor,
+    totals: Tensor,
+    grad_updates: Tensor,
+    grad_attention: Tensor | None,
+    grad_queries: Tensor,
+    factors: Factors | None,
+) -> None:
+    core.attend_backward(
+        _inputs(inputs),
+        (_rows(queries.queries), queries.scale, queries.eps),
+        updates.data_ptr(),
+        totals.data_ptr(),
+        grad_updates.data_ptr(),
+        _address(grad_attention),
+        grad_queries.data_ptr(),
+        factors.coefficients.data_ptr() if factors else None,
+        factors.directions.data_ptr() if factors else None,
+    )
+
+
+def input_gradient(
+    inputs: Inputs, factors: list[Factors], grad_keys: Tensor | None, grad_norm: Tensor
+) -> None:
+    pairs = [(_rows(pair.coefficients), _rows(pair.directions)) for pair in factors]
+    core.input_gradient(_inputs(inputs), pairs, _address(grad_keys), grad_norm.data_ptr())
+
+
+def _address(tensor: Tensor | None) -> int | None:
+    return None if tensor is None else tensor.data_ptr()
+
+
+def _rows(tensor: Tensor) -> Rows:
+    (_, rows, width), (item_stride, row_stride, _) = tensor.shape, tensor.stride()
+    return tensor.data_ptr(), item_stride, row_stride, rows, width
+
+
+def _inputs(inputs: Inputs) -> AttentionInputs:
+    keys, values, mask, weight, bias, norm_eps = inputs
+    norm = None
+    if weight is not None and bias is not None:
+        norm = weight.data_ptr(), bias.data_ptr(), weight.shape[0], norm_eps
+    return (
+        keys.dtype == torch.float64,
+        keys.shape[0],
+        _rows(keys),
+        None if values is None else _rows(values),
+        norm,
+        _address(mask),
+        torch.get_num_threads(),
+    )

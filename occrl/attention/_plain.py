@@ -1,0 +1,25 @@
+"""Slot attention in plain torch, for what no kernel takes."""
+
+from contextlib import nullcontext
+
+import torch
+from torch import Tensor
+
+from occrl.attention._routing import sum_dtype
+
+
+def attend(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, scale: float, eps: float
+) -> tuple[Tensor, Tensor]:
+    """The updates and the attention, in float32 at least."""
+    precise = sum_dtype(k.dtype)
+    q, k, v = q.to(precise), k.to(precise), v.to(precise)
+    if mask is not None:
+        k, v = k.where(mask[..., None], 0), v.where(mask[..., None], 0)
+    with nullcontext() if q.is_meta else torch.autocast(q.device.type, enabled=False):
+        attention = torch.bmm(q * scale, k.mT).softmax(dim=1)
+        weights = attention + eps
+        if mask is not None:
+            attention, weights = attention.where(mask[:, None], 0), weights * mask[:, None]
+        totals = weights.sum(dim=2, keepdim=True)
+        return torch.bmm(weights, v) / totals.masked_fill(totals == 0, 1), attention

@@ -1,0 +1,36 @@
+"""What the passes hand to a backend, and what the backend fills in."""
+
+from typing import NamedTuple
+
+from torch import Tensor
+
+
+class Inputs(NamedTuple):
+    """What the slots attend to. Rows are contiguous, and so are the mask and the norm."""
+
+    keys: Tensor
+    """`[B, N, D]`."""
+    values: Tensor | None
+    """`[B, N, E]`, or None where they are the keys."""
+    mask: Tensor | None
+    """`[B, N]`."""
+    norm_weight: Tensor | None
+    """Of a layer norm that is applied to as many of the keys' first channels."""
+    norm_bias: Tensor | None
+    norm_eps: float
+
+
+class Queries(NamedTuple):
+    queries: Tensor
+    """`[B, S, D]`."""
+    scale: float
+    eps: float
+
+
+class Factors(NamedTuple):
+    """A gradient of the inputs, `coefficients.mT @ directions`, before it is multiplied out."""
+
+    coefficients: Tensor
+    """`[B, rank, N]`."""
+    directions: Tensor
+    """`[B, rank, D]`."""

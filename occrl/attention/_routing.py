@@ -1,0 +1,51 @@
+"""Which implementation a call takes, and in which dtype."""
+
+import importlib.util
+
+import torch
+from torch import Tensor
+
+TRITON_DEVICES = ("cuda",) if importlib.util.find_spec("triton") else ()
+TRITON_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
+TRITON_MAX_SLOTS = 32
+TRITON_MAX_WIDTH = 256
+
+
+def is_fusable(slots: int, k: Tensor, v: Tensor) -> bool:
+    """Whether a kernel takes this problem. Otherwise it is left to plain torch."""
+    if min(slots, k.numel(), v.numel()) == 0 or torch._C._are_functorch_transforms_active():
+        return False
+    if k.device.type not in TRITON_DEVICES:
+        return k.is_cpu
+    return (
+        k.dtype in TRITON_DTYPES
+        and slots <= TRITON_MAX_SLOTS
+        and max(k.shape[2], v.shape[2]) <= TRITON_MAX_WIDTH
+        and not (k.is_cuda and torch.cuda.get_device_capability(k.device) < (8, 0))
+    )
+
+
+def sum_dtype(dtype: torch.dtype) -> torch.dtype:
+    """What sums and the softmax are computed in."""
+    return torch.float64 if dtype == torch.float64 else torch.float32
+
+
+def read_dtype(dtype: torch.dtype, device: torch.device) -> torch.dtype:
+    """What the kernels read inputs as. Those for the CPU know no half precision."""
+    return dtype if device.type in TRITON_DEVICES else sum_dtype(dtype)
+
+
+def result_dtype(q: Tensor, k: Tensor, v: Tensor) -> torch.dtype:
+    """Autocast's dtype where it applies, as for a matrix product, or else the widest given."""
+    widest = torch.promote_types(q.dtype, torch.promote_types(k.dtype, v.dtype))
+    device = k.device.type
+    if widest != torch.float64 and device != "meta" and torch.is_autocast_enabled(device):
+        return torch.get_autocast_dtype(device)
+    return widest
+
+
+def as_rows(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    """`tensor` in `dtype` with its last dimension contiguous, copied only if need be."""
+    if tensor.dtype != dtype:
+        tensor = tensor.to(dtype, memory_format=torch.contiguous_format)
+    return tensor if tensor.stride(-1) == 1 else tensor.contiguous()
