@@ -1,7 +1,7 @@
 """Object-centric causal representation learning (Mansouri, Hartford, Ahuja and Bengio)."""
 
 from occrl.objects._config import LossConfig, ModelConfig, ObjectsConfig
-from occrl.objects._losses import latent_loss, match_slots
+from occrl.objects._losses import latent_loss, match_slots, total_offset_loss
 from occrl.objects._model import ObjectEncoding, ObjectModel
 from occrl.objects._network import ObjectNetwork, Slots
 
@@ -15,4 +15,5 @@ __all__ = [
     "Slots",
     "latent_loss",
     "match_slots",
+    "total_offset_loss",
 ]

@@ -54,6 +54,7 @@ class LossConfig:
         pixel_stride: addition. Each step reconstructs every n-th row and column; 1 for all.
         slot_cue: addition. Weight of the slots' change of place in the matching; 0 for none.
         still_slots: addition. Slots that no offset is left for must not change.
+        total_offset: addition. Weight, within the latent loss, of `total_offset_loss`.
         robust_scale: addition. Errors beyond this count linearly; 0 squares them all.
     """
 
@@ -63,11 +64,12 @@ class LossConfig:
     pixel_stride: int = 4
     slot_cue: float = 5.0
     still_slots: bool = True
+    total_offset: float = 1.0
     robust_scale: float = 0.15
 
     def __post_init__(self) -> None:
         require_between(self, 0, math.inf, "reconstruction_weight", "latent_weight")
-        require_between(self, 0, math.inf, "slot_cue", "robust_scale")
+        require_between(self, 0, math.inf, "slot_cue", "total_offset", "robust_scale")
         require_between(self, 1, 16, "pixel_stride")
 
 

@@ -62,7 +62,11 @@ def pooled(latents: np.ndarray) -> np.ndarray:
 
 
 def score(aligned: Aligned) -> dict[str, float]:
-    """Return MCC and LD, pooled and flattened, and the masks' mean intersection over union."""
+    """Return MCC and LD, pooled and flattened, the latents' error and the masks' mean IoU.
+
+    The error is a root mean square in the offsets' units, with nothing fitted but a constant. It
+    is stricter than MCC, which forgives a latent that is mirrored or has the wrong scale.
+    """
     by_object = pooled(aligned.predicted), pooled(aligned.true)
     scenes = len(aligned.true)
     by_scene = aligned.predicted.reshape(scenes, -1), aligned.true.reshape(scenes, -1)
@@ -71,5 +75,6 @@ def score(aligned: Aligned) -> dict[str, float]:
         "ld": linear_disentanglement(*by_object),
         "mcc_flattened": mcc(*by_scene),
         "ld_flattened": linear_disentanglement(*by_scene),
+        "latent_error": float(np.sqrt(np.subtract(*by_object).var(axis=0).mean())),
         "mask_iou": float(aligned.iou.mean()),
     }

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 _SHARPNESS = 4.0
+_MAX_LOG_GAIN = 6.0
 
 
 def position_basis(side: int) -> Tensor:
@@ -29,7 +30,7 @@ class Locality(nn.Module):
     def forward(self, slots: Tensor) -> Tensor:
         """Return `-sharpness · |position - centre|²` as weights `[..., 4]` on `position_basis`."""
         centre, sharpness = self.read(slots).float().split([2, 1], dim=-1)
-        sharpness = _SHARPNESS * nn.functional.softplus(sharpness)
+        sharpness = _SHARPNESS * sharpness.clamp(max=_MAX_LOG_GAIN).exp()
         constant = centre.square().sum(dim=-1, keepdim=True)
         return sharpness * torch.cat([2 * centre, -torch.ones_like(constant), -constant], dim=-1)
 

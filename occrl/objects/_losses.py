@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from occrl.matching import hungarian, match_offsets
+from occrl.matching._offsets import same_slot_cost
 
 
 @torch.no_grad()
@@ -22,12 +23,15 @@ def match_slots(
             second frame put in the cheapest order first.
 
     Returns:
-        Both slots' indices, each `[B, m]`; -1 in a pair of frames whose latents are not finite.
+        Both slots' indices, each `[B, m]`. Where a pair's latents are not finite, the first are
+        -1 and the second mean nothing.
     """
     if matcher == "hungarian" and cue is not None:
         order = hungarian(cue, on_invalid="avoid")
-        source, _ = match_slots(before, _select(after, order), offsets, matcher)
-        return source, order.gather(1, source.clamp_min(0)).where(source >= 0, -1)
+        source = hungarian(
+            same_slot_cost(before, _select(after, order), offsets), on_invalid="avoid"
+        )
+        return source, _select(order, source)
     extra_cost = None if cue is None else cue[:, None]
     match = match_offsets(
         before, after, offsets, method=matcher, extra_cost=extra_cost, on_invalid="avoid"
@@ -51,11 +55,28 @@ def latent_loss(
     errors beyond it count linearly (the pseudo-Huber loss), so a wrong match does less harm.
     """
     source, target = match_slots(before, after, offsets, matcher, cue)
-    error = (_select(before, source) + offsets - _select(after, target)).square().sum(dim=-1)
-    if robust_scale > 0:
-        error = 2 * robust_scale * ((error + robust_scale**2).sqrt() - robust_scale)
+    error = _penalty(_select(before, source) + offsets - _select(after, target), robust_scale)
     return error.where(source >= 0, torch.nan).mean()
 
 
-def _select(latents: Tensor, slots: Tensor) -> Tensor:
-    return latents.take_along_dim(slots.clamp_min(0)[..., None], dim=1)
+def total_offset_loss(
+    before: Tensor, after: Tensor, offsets: Tensor, *, robust_scale: float = 0.0
+) -> Tensor:
+    """The error of `sum(before) + sum(offsets) = sum(after)`, per slot. It is not in the paper.
+
+    Sums need no matching. So this loss lacks the local minima, such as a mirrored latent, in
+    which wrong latents and a wrong matching support each other.
+    """
+    residual = before.sum(dim=1) + offsets.sum(dim=1) - after.sum(dim=1)
+    return _penalty(residual, robust_scale).mean() / before.shape[1]
+
+
+def _penalty(residual: Tensor, robust_scale: float) -> Tensor:
+    squared = residual.square().sum(dim=-1)
+    if robust_scale == 0:
+        return squared
+    return 2 * robust_scale * ((squared + robust_scale**2).sqrt() - robust_scale)
+
+
+def _select(values: Tensor, slots: Tensor) -> Tensor:
+    return values[torch.arange(len(slots), device=slots.device)[:, None], slots]

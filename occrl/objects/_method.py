@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from occrl.data import SceneGenerator, ScenePairs
 from occrl.objects._config import ObjectsConfig
 from occrl.objects._evaluation import Aligned, encode_held_out, score
-from occrl.objects._losses import latent_loss
+from occrl.objects._losses import latent_loss, total_offset_loss
 from occrl.objects._model import ObjectModel
 from occrl.objects._network import ObjectNetwork, Slots
 from occrl.training._loop import Step
@@ -74,14 +74,12 @@ class ObjectsMethod:
             here, there = slots.footprints.chunk(2)
             cue = config.slot_cue * (here[:, :, None] - there[:, None]).square().sum(dim=-1)
         before, after = slots.latents.chunk(2)
-        return latent_loss(
-            before,
-            after,
-            offsets,
-            matcher=config.matcher,
-            cue=cue,
-            robust_scale=config.robust_scale,
+        scale = config.robust_scale
+        matched = latent_loss(
+            before, after, offsets, matcher=config.matcher, cue=cue, robust_scale=scale
         )
+        total = total_offset_loss(before, after, offsets, robust_scale=scale)
+        return matched + config.total_offset * total
 
     def validate(self) -> dict[str, float]:
         count = self.config.eval.validation_scenes

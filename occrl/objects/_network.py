@@ -46,11 +46,10 @@ class LocalSlotAttention(SlotAttention):
 class BroadcastDecoder(nn.Module):
     """An MLP from a slot and a position to a colour and a mask logit."""
 
-    def __init__(self, width: int, hidden: int, layers: int, local: bool) -> None:
+    def __init__(self, width: int, hidden: int, layers: int) -> None:
         super().__init__()
         self.from_slot = nn.Linear(width, hidden)
         self.from_position = nn.Parameter(0.5 * torch.randn(hidden, 1, 2))
-        self.from_prior = nn.Parameter(0.5 * torch.randn(hidden, 1, 1).abs()) if local else None
         self.layers = nn.ModuleList(
             nn.Linear(hidden, outputs) for outputs in [hidden] * (layers - 1) + [4]
         )
@@ -67,8 +66,6 @@ class BroadcastDecoder(nn.Module):
         constant = self.from_slot(slots.flatten(0, 1)).T[..., None]
         slopes = self.from_position.expand(-1, constant.shape[1], -1)
         weights = torch.cat([slopes, torch.zeros_like(constant), constant], dim=-1)
-        if prior is not None and self.from_prior is not None:
-            weights = weights + self.from_prior * prior.flatten(0, 1)
         # Channels come first: with so few of them, that keeps every inner loop long.
         hidden = weights.flatten(0, 1) @ basis
         for layer in cast(list[nn.Linear], self.layers):
@@ -130,9 +127,7 @@ class ObjectNetwork(nn.Module):
             if config.locality
             else SlotAttention(self.num_slots, width, config.iterations, hidden_dim=2 * width)
         )
-        self.decoder = BroadcastDecoder(
-            width, config.decoder_width, config.decoder_layers, config.locality
-        )
+        self.decoder = BroadcastDecoder(width, config.decoder_width, config.decoder_layers)
         self.head = nn.Sequential(
             nn.Linear(width, 2 * width), nn.ReLU(), nn.Linear(2 * width, properties)
         )

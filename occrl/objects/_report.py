@@ -19,6 +19,7 @@ _SCORES = {
     "ld": "LD",
     "mcc_flattened": "MCC, flattened",
     "ld_flattened": "LD, flattened",
+    "latent_error": "Latent error",
     "mask_iou": "Mask IoU",
 }
 # Tables 1 and 2 of the paper, by (objects, identical).
@@ -146,8 +147,9 @@ def _scores_section(metrics: Mapping[str, Any], published: Mapping[str, float]) 
         "Scores",
         "MCC is the mean correlation of each property with its own latent; LD is the held-out R² "
         "of a linear map from latents to properties. Both pool all objects, or else flatten each "
-        "scene to one row. Slots are paired with objects by mask overlap alone. The paper's "
-        "figures come from its own scenes and network.",
+        "scene to one row. The latent error is a root mean square in image widths, with only a "
+        "constant fitted; lower is better. Slots are paired with objects by mask overlap alone. "
+        "The paper's figures come from its own scenes and network.",
         table=[["", "This run", "Untrained", "Paper"], *rows],
     )
 

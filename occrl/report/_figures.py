@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 
 BLUE, GREY = "#1d5fbf", "#7b8794"
 _WIDTH = 10.0
+_LABELS = 0.12
 
 
 def panels(rows: int, columns: int, height: float) -> tuple[Figure, np.ndarray]:
@@ -37,8 +38,8 @@ def image_rows(rows: Mapping[str, np.ndarray]) -> bytes:
         grid = np.pad(grid, margins, constant_values=shade)
     count, _, tile_height, _, _ = grid.shape
     sheet = grid.swapaxes(1, 2).reshape(count * tile_height, -1, 3)
-    figure, axes = panels(1, 1, 0.88 * _WIDTH * sheet.shape[0] / sheet.shape[1] + 0.1)
-    only = axes[0, 0]
+    figure = Figure(figsize=(_WIDTH, (1 - _LABELS) * _WIDTH * sheet.shape[0] / sheet.shape[1]))
+    only = figure.add_axes((_LABELS, 0, 1 - _LABELS, 1))
     only.imshow(sheet)
     only.set_xticks([])
     only.set_yticks((np.arange(count) + 0.5) * tile_height, list(rows))

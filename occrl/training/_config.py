@@ -52,7 +52,7 @@ class TrainConfig:
         precision: "bf16-mixed" runs the networks under autocast.
     """
 
-    steps: int = 2000
+    steps: int = 1500
     batch_size: int = 16
     learning_rate: float = 3e-3
     warmup_steps: int = 100
@@ -161,8 +161,10 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise ValueError(f"{path} is not UTF-8 text, as TOML must be; save it as UTF-8") from None
     except TOMLKitError as error:
         raise ValueError(f"{path} is not valid TOML: {error}") from None
+    if not values:
+        raise ValueError(f"{path} holds no settings")
     version = values.pop("format", FORMAT)
-    if version != FORMAT:
+    if str(version) != str(FORMAT):
         raise ValueError(f"{path} has format {version!r}, but this occrl reads format {FORMAT}")
     return values
 

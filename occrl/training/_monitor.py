@@ -42,7 +42,7 @@ class Monitor:
             self._board.add_scalar(name, value, step)
         self._latest |= values
         summary = "  ".join(
-            f"{name.rpartition('/')[2]} {value:.4f}" for name, value in self._latest.items()
+            f"{name.rpartition('/')[2]} {value:#.4g}" for name, value in self._latest.items()
         )
         self._progress.update(self._task, description=summary)
         lines = step * _LINES // self._steps

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from occrl.objects import latent_loss, match_slots
+from occrl.objects import latent_loss, match_slots, total_offset_loss
 
 MATCHERS = ["hungarian", "lp", "exact"]
 
@@ -33,6 +33,13 @@ def test_only_double_matching_or_a_cue_survives_shuffled_slots(frames):
 def test_the_cue_steers_double_matching_but_is_not_in_the_loss():
     latents, still = torch.tensor([[[0.0], [3.0]]]), torch.zeros(1, 2, 1)
     assert latent_loss(latents, latents, still, cue=100 * torch.eye(2)[None] + 5) == 9
+
+
+def test_the_total_catches_a_mirror_in_any_slot_order():
+    before, after = torch.tensor([[[0.0], [5.0]]]), torch.tensor([[[7.0], [1.0]]])
+    offsets = torch.tensor([[[1.0], [2.0]]])
+    assert total_offset_loss(before, after, offsets) == 0
+    assert total_offset_loss(-before, -after, offsets) == 6**2 / 2
 
 
 def test_the_robust_loss_is_pseudo_huber():

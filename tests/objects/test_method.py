@@ -16,6 +16,7 @@ SWITCHES = {
     "loss.pixel_stride": 1,
     "loss.slot_cue": 0,
     "loss.still_slots": False,
+    "loss.total_offset": 0,
     "loss.robust_scale": 0,
 }
 

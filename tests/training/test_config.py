@@ -1,11 +1,13 @@
+import json
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from occrl.experiments._presets import resolve
 from occrl.objects import ObjectsConfig
-from occrl.training._config import override, parse_assignment, to_toml
+from occrl.training._config import override, parse_assignment, settings_of, to_toml
 
 
 def test_a_file_round_trips_however_it_was_saved(tmp_path):
@@ -49,6 +51,7 @@ def test_assignments_are_read_as_people_type_them():
 @pytest.mark.parametrize(
     ("content", "message"),
     [
+        (b"", "holds no settings"),
         (b"format = 2", "has format 2"),
         (b"preset = 'bals'", "preset must be one of balls"),
         (b"[train]\nsteps = 1,5", "not valid TOML.*line 2"),
@@ -59,3 +62,9 @@ def test_bad_files_are_named(tmp_path, content, message):
     (tmp_path / "mine.toml").write_bytes(content)
     with pytest.raises(ValueError, match=rf"mine\.toml.*{message}"):
         resolve(tmp_path / "mine.toml")
+
+
+def test_the_manual_lists_every_key_with_its_default():
+    page = (Path(__file__).parents[2] / "docs/training.md").read_text(encoding="utf-8")
+    rows = re.findall(r"^\| `(.+?)` \| (.+?) \|", page.partition("## Configuration")[2], re.M)
+    assert {key: json.loads(value) for key, value in rows} == settings_of(ObjectsConfig())
