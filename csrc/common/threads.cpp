@@ -45,6 +45,7 @@ class Pool {
     Job job{work, std::min(helpers, kMaxHelpers)};
     std::unique_lock lock(mutex_);
     hire(job.vacancies);
+    steer_helpers_away();
     open_.push_back(&job);
     ++posted_;
     lock.unlock();
@@ -68,10 +69,29 @@ class Pool {
  private:
   void hire(int helpers) {
     try {
-      for (; hired_ < helpers; ++hired_) std::thread([this] { serve(); }).detach();
+      while (static_cast<int>(helpers_.size()) < helpers) {
+        helpers_.emplace_back([this] { serve(); });
+        avoided_processor_ = -1;
+      }
     } catch (const std::system_error&) {
       // The process may start no more threads; those it has do the work.
     }
+  }
+
+  // Linux may wake a helper on the caller's own processor, and take milliseconds to move it to an
+  // idle one. So helpers may run wherever the caller may, except where the caller is.
+  void steer_helpers_away() {
+#ifdef __linux__
+    const int here = sched_getcpu();
+    cpu_set_t allowed;
+    if (here < 0 || here == avoided_processor_) return;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) != 0 || CPU_COUNT(&allowed) < 2) return;
+    CPU_CLR(here, &allowed);
+    for (std::thread& helper : helpers_) {
+      pthread_setaffinity_np(helper.native_handle(), sizeof allowed, &allowed);
+    }
+    avoided_processor_ = here;
+#endif
   }
 
   void close(Job& job) { open_.erase(std::remove(open_.begin(), open_.end(), &job), open_.end()); }
@@ -110,7 +130,8 @@ class Pool {
   std::condition_variable opened_, finished_;
   std::vector<Job*> open_;
   std::atomic<uint64_t> posted_{0};
-  int hired_ = 0;
+  std::vector<std::thread> helpers_;
+  int avoided_processor_ = -1;
 };
 
 // Never destroyed, since its threads may outlive `main`. A forked child has none of those threads
