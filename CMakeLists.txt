@@ -36,6 +36,7 @@ set(BINDINGS
   csrc/bindings/assignment.cpp
   csrc/bindings/double_matching.cpp
   csrc/bindings/slot_attention.cpp
+  csrc/bindings/cuda.cpp
 )
 
 # The linker keeps the first copy of an inline function that it meets. The AVX2 objects therefore
@@ -56,4 +57,5 @@ set(PYBIND11_FINDPYTHON ON)
 find_package(pybind11 CONFIG REQUIRED)
 pybind11_add_module(_core NO_EXTRAS ${BINDINGS})
 target_link_libraries(_core PRIVATE ${OBJECTS} Threads::Threads)
+include(csrc/cuda/cuda.cmake)
 install(TARGETS _core DESTINATION occrl)

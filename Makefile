@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
-NATIVE := $(shell find csrc -type f)
+NATIVE := $(shell find csrc -type f ! -name "*.cmake")
 
 .PHONY: demo test lint format sanitize bench clean
 
@@ -27,7 +27,7 @@ format: $(VENV)/.with-lint
 # has neither, so their runtime is preloaded, with the C++ library whose exceptions it intercepts.
 sanitize: $(VENV)/.with-test
 	$(PIP) --no-deps --upgrade --target build/sanitized . -C build-dir=build/sanitize \
-		-C cmake.define.OCCRL_SANITIZE=ON -C install.strip=false
+		-C cmake.define.OCCRL_SANITIZE=ON -C cmake.define.OCCRL_CUDA=off -C install.strip=false
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 		ASAN_OPTIONS=detect_leaks=0 OMP_NUM_THREADS=1 OCCRL_TEST_CORE=build/sanitized/occrl \
 		$(BIN)/pytest --numprocesses 2 --capture sys -m kernels $(ARGS)
@@ -42,7 +42,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 # Editable, because Python started in the checkout would import its sources, which have no kernels.
-$(VENV)/.installed: pyproject.toml constraints.txt CMakeLists.txt $(NATIVE) | $(BIN)/python
+$(VENV)/.installed: pyproject.toml constraints.txt CMakeLists.txt csrc/cuda/cuda.cmake $(NATIVE) | $(BIN)/python
 	$(PIP) --editable . -C build-dir=build/editable
 	touch $@
 

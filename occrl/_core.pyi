@@ -1,7 +1,9 @@
 from enum import Enum
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 from numpy.typing import NDArray
+
+from occrl.matching._cuda import Queue
 
 # A numpy array, or a tensor's address, dtype, shape and strides in elements.
 Source: TypeAlias = NDArray[Any] | tuple[int, DType, tuple[int, ...], tuple[int, ...]]
@@ -116,3 +118,38 @@ def input_gradient(
     grad_norm: int,
     /,
 ) -> None: ...
+
+class CudaKernels:
+    STATUSES: ClassVar[int]
+    MAX_SHORT_SIDE: ClassVar[int]
+    MAX_LONG_SIDE: ClassVar[int]
+
+    def __init__(self, table: int, /) -> None: ...
+    def obstacle(self, device: int, /) -> str: ...
+    def upload(self, queue: Queue, words: NDArray[Any], /) -> int: ...
+    def hungarian(
+        self,
+        queue: Queue,
+        cost: Source,
+        num_rows: Source | None,
+        num_cols: Source | None,
+        settings: Settings,
+        col_of_row: int,
+        row_of_col: int | None,
+        failure: int | None,
+        /,
+    ) -> None: ...
+    def hungarian_list(
+        self,
+        queue: Queue,
+        costs: list[Source],
+        settings: Settings,
+        col_of_row: int,
+        row_of_col: int | None,
+        failure: int | None,
+        /,
+    ) -> None: ...
+
+# Both are None in a build without nvcc.
+cuda: CudaKernels | None
+CUDA_BUILD: str | None

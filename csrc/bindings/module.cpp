@@ -7,6 +7,7 @@ namespace occrl::bindings {
 void bind_assignment(py::module_& module);
 void bind_double_matching(py::module_& module);
 void bind_slot_attention(py::module_& module);
+void bind_cuda(py::module_& module);
 
 PYBIND11_MODULE(_core, module) {
   py::enum_<DType>(module, "DType")
@@ -38,6 +39,7 @@ PYBIND11_MODULE(_core, module) {
   bind_assignment(module);
   bind_double_matching(module);
   bind_slot_attention(module);
+  bind_cuda(module);
 }
 
 }  // namespace occrl::bindings

@@ -23,7 +23,7 @@ struct Batch {
   int64_t leading_strides[kMaxLeading];
 
   // The first element of a problem, counting problems in C order.
-  const char* problem(int64_t index) const {
+  constexpr const char* problem(int64_t index) const {
     int64_t offset = 0;
     for (int axis = leading - 1; axis > 0; --axis) {
       offset += index % leading_shape[axis] * leading_strides[axis];

@@ -49,4 +49,17 @@ def describe() -> dict[str, str]:
     return {
         "instruction set": core.active_isa().name,
         "matcher threads": str(_DEFAULT_THREADS or core.available_processors()),
+        "CUDA matchers": core.CUDA_BUILD or "not built, so GPU costs are matched on the CPU",
+        **_describe_gpus(),
+    }
+
+
+def _describe_gpus() -> dict[str, str]:
+    import torch
+
+    from occrl.matching._cuda import obstacle
+
+    return {
+        f"matching on GPU {index}": f"no: {obstacle(index)}" if obstacle(index) else "yes"
+        for index in range(torch.cuda.device_count())
     }

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
 
     from numpy.typing import NDArray
+    from torch import Tensor
 
     from occrl._core import Settings, Source
 
@@ -33,6 +34,13 @@ def check_counts(name: str, shape: Sequence[int], leading: Sequence[int]) -> Non
             f"{name} has shape {tuple(shape)}, which does not broadcast to the cost's leading "
             f"dimensions {tuple(leading)}"
         )
+
+
+def check_count_tensor(name: str, counts: Tensor, leading: Sequence[int]) -> None:
+    """Checks what can be known of a tensor's counts without reading them."""
+    if "int" not in str(counts.dtype) and counts.numel():
+        raise TypeError(f"{name} must hold integers, got {counts.dtype}")
+    check_counts(name, counts.shape, leading)
 
 
 def count_array(name: str, counts: Any, leading: Sequence[int]) -> NDArray[np.int64] | None:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
+from occrl.matching import _cuda, _cuda_hungarian
 from occrl.matching import _hungarian_host as host
 from occrl.matching._tensors import needs_dispatch, on_host, real_tensor, tensor_threads, view
 
@@ -41,6 +42,9 @@ def solve_tensor_list(
             for cost in costs
         ]
         return [result[0] for result in results], [result[1] for result in results]
+    limit = tensor_threads(threads)
+    if queue := _queue_for_list(costs, avoid=settings[1]):
+        return _cuda_hungarian.solve_list(queue, list(map(real_tensor, costs)), settings, inverse)
     held = [on_host(real_tensor(cost)) if isinstance(cost, Tensor) else cost for cost in costs]
     sources = [view(cost) if isinstance(cost, Tensor) else cost for cost in held]
 
@@ -50,8 +54,16 @@ def solve_tensor_list(
             for array, cost in zip(arrays, costs, strict=False)
         ]
 
-    col_of_row, row_of_col = host.solve_list(sources, settings, inverse, tensor_threads(threads))
+    col_of_row, row_of_col = host.solve_list(sources, settings, inverse, limit)
     return like_costs(col_of_row), like_costs(row_of_col)
+
+
+def _queue_for_list(costs: list[Any], avoid: bool) -> _cuda.Queue | None:
+    queue = _cuda.queue_for(costs[0], avoid) if isinstance(costs[0], Tensor) else None
+    if not queue or any(not isinstance(c, Tensor) or c.device != queue.device for c in costs):
+        return None
+    short, long = (max(side(cost.shape) for cost in costs) for side in (min, max))
+    return queue if _cuda_hungarian.suits(len(costs), short, long, avoid) else None
 
 
 def _solve(
@@ -62,15 +74,14 @@ def _solve(
     inverse: bool,
     threads: int | None,
 ) -> tuple[Tensor, Any]:
+    limit = tensor_threads(threads)
+    if queue := _cuda.queue_for(cost, avoid := settings[1]):
+        short, long = sorted(cost.shape[-2:])
+        if _cuda_hungarian.suits(cost.shape[:-2].numel(), short, long, avoid):
+            return _cuda_hungarian.solve(queue, cost, num_rows, num_cols, settings, inverse)
     held = on_host(cost)
     col_of_row, row_of_col = host.solve(
-        view(held),
-        tuple(cost.shape),
-        num_rows,
-        num_cols,
-        settings,
-        inverse,
-        tensor_threads(threads),
+        view(held), tuple(cost.shape), num_rows, num_cols, settings, inverse, limit
     )
     return (
         torch.from_numpy(col_of_row).to(cost.device),
@@ -83,9 +94,7 @@ def _count_tensor(name: str, counts: Any, cost: Tensor) -> Tensor | None:
         return None
     # torch.tensor, unlike as_tensor, keeps traced sizes symbolic.
     tensor = counts if isinstance(counts, Tensor) else torch.tensor(counts)
-    if (tensor.is_floating_point() or tensor.dtype == torch.bool) and tensor.numel():
-        raise TypeError(f"{name} must hold integers, got {tensor.dtype}")
-    host.check_counts(name, tensor.shape, cost.shape[:-2])
+    host.check_count_tensor(name, tensor, cost.shape[:-2])
     return tensor.long()
 
 

@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 from occrl import hungarian
 from occrl.matching import matched_pairs
 
-pytestmark = pytest.mark.usefixtures("isa")
+pytestmark = pytest.mark.usefixtures("backend")
 V = np.finfo(np.float32).max
 
 

@@ -13,7 +13,7 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from occrl import hungarian, linear_sum_assignment
 from occrl.reference import assignment as reference
 
-pytestmark = pytest.mark.usefixtures("isa")
+pytestmark = pytest.mark.usefixtures("backend")
 each_dtype = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 
 FAMILIES = {
@@ -89,6 +89,7 @@ def test_totals_agree_with_scipy(family, dtype):
 
 @each_dtype
 @pytest.mark.parametrize("family", ["uniform", "geometric", "clouds apart"])
+@pytest.mark.not_on("emulated", "cuda")
 def test_the_drop_in_gives_scipys_indices(family, dtype):
     rng = np.random.default_rng(1)
     for shape in [*rng.choice(SIDES, (40, 2)), (600, 600), (900, 30), (3, 2500)]:
@@ -101,6 +102,7 @@ def test_the_drop_in_gives_scipys_indices(family, dtype):
 @each_dtype
 @pytest.mark.parametrize("side", [260, 512, 700])
 @pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.not_on("emulated")
 def test_large_square_problems(family, side, dtype):
     cost = FAMILIES[family](np.random.default_rng(side), (side, side)).astype(dtype)
     best = cost[scipy.optimize.linear_sum_assignment(cost)].sum(dtype=np.float64)

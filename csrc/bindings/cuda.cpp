@@ -1,0 +1,80 @@
+// Built with or without nvcc. The GIL stays held, since these calls only queue work.
+#include <pybind11/stl.h>
+
+#include "bindings/convert.h"
+#include "cuda/kernels.h"
+
+namespace occrl::bindings {
+namespace {
+
+using cuda::FailureWord;
+using cuda::Kernels;
+// maximize, avoid, cost_limit
+using Settings = std::tuple<bool, bool, std::optional<double>>;
+
+// `queue` is a _cuda.Queue.
+cuda::Queue to_queue(py::handle queue) {
+  return {queue.attr("index").cast<int>(), to_address(queue.attr("stream")),
+          [queue](size_t bytes) { return to_pointer<char>(queue.attr("allocate")(bytes)); }};
+}
+
+cuda::AssignmentCall to_call(const Settings& settings, py::handle col_of_row, py::handle row_of_col,
+                             py::handle failure) {
+  const auto [maximize, avoid, limit] = settings;
+  return {maximize,
+          avoid || limit,
+          !limit ? std::numeric_limits<double>::infinity() : (maximize ? -*limit : *limit),
+          to_pointer<int64_t>(col_of_row),
+          to_pointer<int64_t>(row_of_col),
+          to_pointer<FailureWord>(failure)};
+}
+
+uintptr_t upload(const Kernels& kernels, py::handle queue, const py::array_t<int64_t>& words) {
+  const char* copy = kernels.upload(to_queue(queue), to_address(words), words.nbytes());
+  return reinterpret_cast<uintptr_t>(copy);
+}
+
+void hungarian(const Kernels& kernels, py::handle queue, py::handle cost, py::handle num_rows,
+               py::handle num_cols, const Settings& settings, py::handle col_of_row,
+               py::handle row_of_col, py::handle failure) {
+  const auto counts = [](py::handle given) {
+    return given.is_none() ? Batch{} : to_batch(given, 0);
+  };
+  kernels.assign_batch(to_queue(queue), to_batch(cost, 2), counts(num_rows), counts(num_cols),
+                       to_call(settings, col_of_row, row_of_col, failure));
+}
+
+void hungarian_list(const Kernels& kernels, py::handle queue, const py::list& sources,
+                    const Settings& settings, py::handle col_of_row, py::handle row_of_col,
+                    py::handle failure) {
+  std::vector<cuda::Matrix> costs;
+  for (const py::handle source : sources) {
+    const Batch cost = to_batch(source, 2);
+    costs.push_back({cost.data, cost.strides[0], cost.strides[1], static_cast<int>(cost.shape[0]),
+                     static_cast<int>(cost.shape[1]), cost.dtype});
+  }
+  kernels.assign_list(to_queue(queue), costs, to_call(settings, col_of_row, row_of_col, failure));
+}
+
+}  // namespace
+
+void bind_cuda(py::module_& module) {
+  py::class_<Kernels> kernels(module, "CudaKernels");
+  kernels.def(py::init([](uintptr_t table) { return *reinterpret_cast<const Kernels*>(table); }))
+      .def("obstacle", [](const Kernels& self, int device) { return self.obstacle(device); })
+      .def("upload", upload)
+      .def("hungarian", hungarian)
+      .def("hungarian_list", hungarian_list);
+  kernels.attr("STATUSES") = cuda::kStatuses;
+  kernels.attr("MAX_SHORT_SIDE") = cuda::kMaxShortSide;
+  kernels.attr("MAX_LONG_SIDE") = cuda::kMaxLongSide;
+#ifdef OCCRL_CUDA_BUILD
+  module.attr("cuda") = Kernels(*occrl_cuda_kernels());
+  module.attr("CUDA_BUILD") = OCCRL_CUDA_BUILD;
+#else
+  module.attr("cuda") = py::none();
+  module.attr("CUDA_BUILD") = py::none();
+#endif
+}
+
+}  // namespace occrl::bindings

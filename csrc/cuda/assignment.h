@@ -1,0 +1,190 @@
+// Linear assignment: finds each problem of a batch or list, and picks the group that solves it.
+#pragma once
+
+#include "cuda/magnitudes.h"
+#include "cuda/shortest_paths.h"
+#include "cuda/upload.h"
+
+namespace occrl::cuda {
+
+struct AssignmentProblem {
+  Matrix cost;
+  int64_t first_row, first_col;  // Where its results start.
+};
+
+// A list if `list` is set, and otherwise a batch.
+struct AssignmentProblems {
+  const AssignmentProblem* list;
+  Batch costs, num_rows, num_cols;
+
+  // At its padded size.
+  OCCRL_DEVICE AssignmentProblem operator[](int64_t index) const {
+    if (list) return list[index];
+    const int rows = static_cast<int>(costs.shape[0]), cols = static_cast<int>(costs.shape[1]);
+    return {{costs.problem(index), costs.strides[0], costs.strides[1], rows, cols, costs.dtype},
+            index * rows,
+            index * cols};
+  }
+};
+
+// Cuts `size` to the problem's count, and returns whether that was in range.
+OCCRL_DEVICE bool apply_count(const Batch& counts, int64_t index, int& size) {
+  if (!counts.data) return true;
+  const char* address = counts.problem(index);
+  const int64_t asked = counts.dtype == DType::kInt32 ? *reinterpret_cast<const int32_t*>(address)
+                                                      : *reinterpret_cast<const int64_t*>(address);
+  size = static_cast<int>(greater<int64_t>(lesser<int64_t>(asked, size), 0));
+  return size == asked;
+}
+
+template <class Stored, class Shape>
+struct Assigner {
+  AssignmentProblems problems;
+  AssignmentCall call;
+
+  static size_t bytes(int rows, int cols, int lanes) {
+    Arena memory;
+    Partners{memory, rows, cols};
+    SearchState<double, Shape>{memory, cols, lanes};
+    return memory.used;
+  }
+
+  template <class Group>
+  OCCRL_DEVICE void solve(Group& group, Arena memory, int64_t index) const {
+    const AssignmentProblem padded = problems[index];
+    Matrix cost = padded.cost;
+    const bool rows_fit = apply_count(problems.num_rows, index, cost.rows);
+    const bool cols_fit = apply_count(problems.num_cols, index, cost.cols);
+    if (call.failure && !(rows_fit && cols_fit)) {
+      return report(group, call.failure, index, Status::kBadCount);
+    }
+    const bool tall = cost.rows > cost.cols;
+    const Matrix wide = tall ? cost.transposed() : cost;
+    const Partners partners(memory, wide.rows, wide.cols);
+    for_each(group, wide.rows, [&](int row) { partners.col_of_row.set(row, kWaiting); });
+    for_each(group, wide.cols, [&](int col) { partners.row_of_col.set(col, kFree); });
+    group.barrier();
+    if (wide.rows > 0) report(group, call.failure, index, match(group, memory, wide, partners));
+    write(group, cost, tall ? partners.row_of_col : partners.col_of_row,
+          call.col_of_row + padded.first_row, padded.cost.rows);
+    if (call.row_of_col) {
+      write(group, cost.transposed(), tall ? partners.col_of_row : partners.row_of_col,
+            call.row_of_col + padded.first_col, padded.cost.cols);
+    }
+  }
+
+ private:
+  // The limit in a working precision. One beyond its range is caught as an unsafe magnitude.
+  template <class Real>
+  OCCRL_DEVICE Real limit_as() const {
+    constexpr double kLargest = std::numeric_limits<Real>::max();
+    if (call.limit == kInf<double>) return kInf<Real>;
+    return static_cast<Real>(greater(lesser(call.limit, kLargest), -kLargest));
+  }
+
+  template <class Group>
+  OCCRL_DEVICE Status match(Group& group, Arena memory, const Matrix& cost,
+                            Partners partners) const {
+    const PlainReading<Stored> plain{call.maximize ? Stored{-1} : Stored{1}, limit_as<Stored>()};
+    const Magnitudes<Stored, 2 * Shape::kLoads, Group> magnitudes(group, cost);
+    const auto survey = magnitudes.survey(plain);
+    if (survey.invalid && call.failure) return Status::kInvalid;
+    bool feasible;
+    if (survey.ordinary) {
+      feasible = ShortestPaths<Stored, Stored, Shape, Group, PlainReading<Stored>>(
+                     group, memory, cost, plain, partners)
+                     .solve(survey.finite, call.partial);
+    } else {
+      const double limit = limit_as<double>();
+      const TamedReading tamed = magnitudes.tame({plain.sign, limit, limit});
+      feasible = ShortestPaths<double, Stored, Shape, Group, TamedReading>(group, memory, cost,
+                                                                           tamed, partners)
+                     .solve(false, call.partial);
+    }
+    return feasible ? Status::kOk : Status::kInfeasible;
+  }
+
+  // Gives each row its partner if the limit admits the pair, and -1 otherwise.
+  template <class Group>
+  OCCRL_DEVICE void write(const Group& group, const Matrix& cost, Span<int> col_of_row,
+                          int64_t* out, int padded_rows) const {
+    for_each(group, padded_rows, [&](int row) {
+      int col = row < cost.rows ? greater(col_of_row[row], kFree) : kFree;
+      if (col >= 0 && call.limit < kInf<double>) {
+        const double value = load_one<Stored>(cost.dtype, cost.cell(row, col));
+        const bool finite = fabs(value) < kInf<double>;
+        if (!finite || (call.maximize ? -value : value) > call.limit) col = kFree;
+      }
+      out[row] = col;
+    });
+  }
+};
+
+// No problem has a side longer than `cols`, or two longer than `rows`.
+struct AssignmentLaunch {
+  const Queue& queue;
+  AssignmentProblems problems;
+  AssignmentCall call;
+  int64_t count;
+  int rows, cols;
+  bool wide;
+
+  void run() const { wide ? choose_group<double>() : choose_group<float>(); }
+
+ private:
+  template <class Stored>
+  void choose_group() const {
+    using One = LaneShape<1, true>;
+    using Four = LaneShape<4, true>;
+    constexpr int kThreads = Warp<32>::kMaxThreads;
+    if (cols <= 8) {
+      start<Stored, Warp<8>, One>(kThreads);
+    } else if (cols <= 32) {
+      start<Stored, Warp<32>, One>(kThreads);
+    } else if (cols <= 4 * 32) {
+      // A block for each warp, so that a small batch still spreads over the multiprocessors.
+      start<Stored, Warp<32>, Four>(count < 1024 ? 32 : kThreads);
+    } else if (cols <= 4 * Block::kMaxThreads) {
+      start<Stored, Block, Four>(divide_up(cols, 4 * 32) * 32);
+    } else {
+      start<Stored, Block, LaneShape<4, false>>(Block::kMaxThreads);
+    }
+  }
+
+  template <class Stored, class Group, class Shape>
+  void start(int threads) const {
+    using Solver = Assigner<Stored, Shape>;
+    constexpr Memory kMemory = Shape::kInRegisters ? Memory::kShared : Memory::kGlobal;
+    const size_t bytes = Solver::bytes(rows, cols, threads / Group::per_block(threads));
+    solve_each<Group, kMemory>(queue, Solver{problems, call}, count, threads, bytes);
+  }
+};
+
+inline void assign_batch(const Queue& queue, const Batch& costs, const Batch& num_rows,
+                         const Batch& num_cols, const AssignmentCall& call) {
+  const int rows = static_cast<int>(std::min(costs.shape[0], costs.shape[1]));
+  const int cols = static_cast<int>(std::max(costs.shape[0], costs.shape[1]));
+  const bool wide = costs.dtype == DType::kFloat64;
+  AssignmentLaunch{queue, {nullptr, costs, num_rows, num_cols}, call, costs.count, rows, cols, wide}
+      .run();
+}
+
+inline void assign_list(const Queue& queue, const std::vector<Matrix>& costs,
+                        const AssignmentCall& call) {
+  if (costs.empty()) return;
+  const auto count = static_cast<int64_t>(costs.size());
+  AssignmentLaunch job{queue, {}, call, count, 0, 0, costs[0].dtype == DType::kFloat64};
+  std::vector<AssignmentProblem> list;
+  int64_t first_row = 0, first_col = 0;
+  for (const Matrix& cost : costs) {
+    list.push_back({cost, first_row, first_col});
+    first_row += cost.rows, first_col += cost.cols;
+    job.rows = std::max(job.rows, std::min(cost.rows, cost.cols));
+    job.cols = std::max({job.cols, cost.rows, cost.cols});
+  }
+  const size_t bytes = list.size() * sizeof list[0];
+  job.problems.list = reinterpret_cast<const AssignmentProblem*>(upload(queue, list.data(), bytes));
+  job.run();
+}
+
+}  // namespace occrl::cuda

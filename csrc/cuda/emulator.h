@@ -1,0 +1,91 @@
+// gpu.h for the host, so that tests run the kernels' own source without a GPU.
+//
+// A launch throws std::runtime_error if a Span is indexed out of bounds, read before it is written,
+// or shared by two threads with no barrier between; or if the threads of a group do not all reach
+// the same collective. As on a GPU, shuffles and votes within a warp do not order memory.
+#pragma once
+
+#include <cstring>
+
+#include "cuda/kernels.h"
+
+#define OCCRL_DEVICE inline
+#define OCCRL_HOST_DEVICE inline
+#define OCCRL_UNROLL
+#define OCCRL_CALLING_LINE __builtin_LINE()
+
+namespace occrl::cuda {
+
+// Few, so that small batches also make a group take several problems.
+constexpr int kMaxBlocks = 6;
+
+namespace emulator {
+
+enum class Collective { kWarpBarrier, kWarpAny, kWarpMin, kShuffle, kBlockBarrier, kBlockAny };
+
+struct Position {
+  int thread, threads, block, blocks;
+  char* shared;
+};
+extern Position position;
+
+// Waits for the other threads of `mask`, or of the block.
+uint64_t meet(Collective kind, uint32_t mask, uint64_t value, int distance, int line);
+void run(const std::function<void()>& kernel, int blocks, int threads, size_t shared_bytes,
+         char* workspace, size_t workspace_bytes);
+
+}  // namespace emulator
+
+inline int thread_index() { return emulator::position.thread; }
+inline int block_threads() { return emulator::position.threads; }
+inline int block_index() { return emulator::position.block; }
+inline int grid_blocks() { return emulator::position.blocks; }
+inline char* shared_memory() { return emulator::position.shared; }
+
+inline void warp_barrier(uint32_t mask, int line) {
+  emulator::meet(emulator::Collective::kWarpBarrier, mask, 0, 0, line);
+}
+inline bool warp_any(uint32_t mask, bool vote, int line) {
+  return emulator::meet(emulator::Collective::kWarpAny, mask, vote, 0, line);
+}
+template <class T>
+T warp_shuffle_xor(uint32_t mask, T value, int distance, int line) {
+  uint64_t word = 0;
+  std::memcpy(&word, &value, sizeof value);
+  word = emulator::meet(emulator::Collective::kShuffle, mask, word, distance, line);
+  std::memcpy(&value, &word, sizeof value);
+  return value;
+}
+inline uint32_t warp_min(uint32_t value, int line) {
+  return emulator::meet(emulator::Collective::kWarpMin, ~0u, value, 0, line);
+}
+inline void block_barrier(int line) {
+  emulator::meet(emulator::Collective::kBlockBarrier, 0, 0, 0, line);
+}
+inline bool block_any(bool vote, int line) {
+  return emulator::meet(emulator::Collective::kBlockAny, 0, vote, 0, line);
+}
+
+inline void atomic_min(FailureWord* word, FailureWord value) {
+  if (value < *word) *word = value;
+}
+inline float half_to_float(uint16_t bits) { return Float16{bits}; }
+// An access to element `index` of an array of `count` elements, each of `bytes` bytes.
+void check_read(const void* array, size_t bytes, int index, int count);
+void check_write(const void* array, size_t bytes, int index, int count);
+
+template <class Kernel>
+void launch(const Queue&, Kernel kernel, int blocks, int threads, size_t shared_bytes,
+            char* workspace = nullptr, size_t workspace_bytes = 0) {
+  // A launch that CUDA would refuse is given no blocks, which `run` reports.
+  emulator::run([&] { kernel.run(); }, threads <= Kernel::kMaxThreads ? blocks : 0, threads,
+                shared_bytes, workspace, workspace_bytes);
+  static_assert(sizeof(Kernel) <= 4096, "a kernel's arguments may take 4 KB");
+}
+
+template <class Kernel>
+std::string obstacle_to(int) {
+  return "";
+}
+
+}  // namespace occrl::cuda

@@ -1,0 +1,86 @@
+// Everything that only a GPU can run. emulator.h has the same names for the host.
+#pragma once
+
+#include <cuda_fp16.h>
+#include <cuda_runtime.h>
+
+#include <stdexcept>
+
+#include "cuda/kernels.h"
+
+#define OCCRL_DEVICE __device__ __forceinline__
+#define OCCRL_HOST_DEVICE __host__ __device__ __forceinline__
+#define OCCRL_UNROLL _Pragma("unroll")
+#define OCCRL_CALLING_LINE 0
+
+namespace occrl::cuda {
+
+constexpr int kMaxBlocks = 1 << 20;
+
+OCCRL_DEVICE int thread_index() { return threadIdx.x; }
+OCCRL_DEVICE int block_threads() { return blockDim.x; }
+OCCRL_DEVICE int block_index() { return blockIdx.x; }
+OCCRL_DEVICE int grid_blocks() { return gridDim.x; }
+OCCRL_DEVICE char* shared_memory() {
+  extern __shared__ __align__(16) char memory[];
+  return memory;
+}
+
+OCCRL_DEVICE void warp_barrier(uint32_t mask, int) { __syncwarp(mask); }
+OCCRL_DEVICE bool warp_any(uint32_t mask, bool vote, int) { return __any_sync(mask, vote); }
+template <class T>
+OCCRL_DEVICE T warp_shuffle_xor(uint32_t mask, T value, int distance, int) {
+  return __shfl_xor_sync(mask, value, distance);
+}
+OCCRL_DEVICE uint32_t warp_min(uint32_t value, int) {
+#if __CUDA_ARCH__ >= 800
+  return __reduce_min_sync(~0u, value);
+#else
+  for (int distance = 16; distance > 0; distance /= 2) {
+    value = min(value, __shfl_xor_sync(~0u, value, distance));
+  }
+  return value;
+#endif
+}
+OCCRL_DEVICE void block_barrier(int) { __syncthreads(); }
+OCCRL_DEVICE bool block_any(bool vote, int) { return __syncthreads_or(vote); }
+
+OCCRL_DEVICE void atomic_min(FailureWord* word, FailureWord value) { atomicMin(word, value); }
+OCCRL_DEVICE float half_to_float(uint16_t bits) { return __half2float(__ushort_as_half(bits)); }
+OCCRL_DEVICE void check_read(const void*, size_t, int, int) {}
+OCCRL_DEVICE void check_write(const void*, size_t, int, int) {}
+
+template <class Kernel>
+__global__ void __launch_bounds__(Kernel::kMaxThreads, 1)
+    run_kernel(const __grid_constant__ Kernel kernel) {
+  kernel.run();
+}
+
+inline void check(cudaError_t error) {
+  if (error == cudaSuccess) return;
+  cudaGetLastError();
+  throw std::runtime_error(std::string("CUDA error in occrl: ") + cudaGetErrorString(error));
+}
+
+// The caller holds torch's device guard, which restores the current device.
+template <class Kernel>
+void launch(const Queue& queue, Kernel kernel, int blocks, int threads, size_t shared_bytes,
+            char* /* workspace */ = nullptr, size_t /* workspace_bytes */ = 0) {
+  void* arguments[] = {&kernel};
+  check(cudaSetDevice(queue.device));
+  check(cudaLaunchKernel(reinterpret_cast<const void*>(&run_kernel<Kernel>), dim3(blocks),
+                         dim3(threads), arguments, shared_bytes,
+                         static_cast<cudaStream_t>(queue.stream)));
+}
+
+// A driver that is too old fails the first call, and a GPU that is too old the second.
+template <class Kernel>
+std::string obstacle_to(int device) {
+  cudaFuncAttributes attributes;
+  cudaError_t error = cudaSetDevice(device);
+  if (error == cudaSuccess) error = cudaFuncGetAttributes(&attributes, run_kernel<Kernel>);
+  cudaGetLastError();
+  return error == cudaSuccess ? "" : cudaGetErrorString(error);
+}
+
+}  // namespace occrl::cuda

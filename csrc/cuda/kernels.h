@@ -1,0 +1,65 @@
+// The CUDA matchers' entry points. They queue work on a stream and return; all pointers in their
+// arguments are device addresses.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "common/batch.h"
+
+namespace occrl::cuda {
+
+constexpr int kMaxShortSide = 1 << 12, kMaxLongSide = 1 << 20;
+
+// Where work goes. Memory from `allocate` may be reused by later work on the same stream.
+struct Queue {
+  int device;
+  void* stream;
+  std::function<char*(size_t bytes)> allocate;
+};
+
+// Null to avoid bad problems. Otherwise it starts at INT64_MAX, and falls to the least
+// kStatuses * index + status of a problem that failed.
+using FailureWord = unsigned long long;
+constexpr int kStatuses = 8;
+
+// One problem's costs, of a floating-point dtype. Strides are in bytes.
+struct Matrix {
+  const char* data;
+  int64_t row_stride, col_stride;
+  int rows, cols;
+  DType dtype;
+
+  constexpr Matrix transposed() const { return {data, col_stride, row_stride, cols, rows, dtype}; }
+  constexpr const char* cell(int row, int col) const {
+    return data + row * row_stride + col * col_stride;
+  }
+};
+
+// The results of all problems lie end to end. `row_of_col` may be null.
+struct AssignmentCall {
+  bool maximize;
+  bool partial;  // Rows may stay unmatched.
+  double limit;  // The highest cost of a pair, after negation for `maximize`.
+  int64_t* col_of_row;
+  int64_t* row_of_col;
+  FailureWord* failure;
+};
+
+// A table, so that tests can put the emulator's build of the same sources in its place.
+struct Kernels {
+  // Why the kernels cannot run on a device; empty if they can.
+  std::string (*obstacle)(int device);
+  // Copies whole 8-byte words from the host into new memory, and returns its address.
+  char* (*upload)(const Queue&, const void* source, size_t bytes);
+  // Counts are int32 or int64, one for each problem, or have null data.
+  void (*assign_batch)(const Queue&, const Batch& costs, const Batch& num_rows,
+                       const Batch& num_cols, const AssignmentCall&);
+  // Either all matrices are float64, or none is.
+  void (*assign_list)(const Queue&, const std::vector<Matrix>& costs, const AssignmentCall&);
+};
+
+}  // namespace occrl::cuda
+
+extern "C" [[gnu::visibility("default")]] const occrl::cuda::Kernels* occrl_cuda_kernels();

@@ -1,0 +1,138 @@
+"""Runs tests on the CUDA kernels: on a GPU, and compiled for the host with the emulator."""
+
+import ctypes
+import hashlib
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from filelock import FileLock
+
+import occrl
+from occrl.matching import _cuda, _cuda_hungarian
+from occrl.matching._backend import core
+
+ROOT = Path(__file__).parents[2]
+DEVICES = [
+    pytest.param("emulated", marks=pytest.mark.kernels),
+    pytest.param("cuda", marks=pytest.mark.gpu),
+]
+# The most cells in a call, and in a problem, that the shared tests give to each device.
+CELLS = {"emulated": (130_000, 10_000), "cuda": (10**8, 10**8)}
+MOVED = pytest.StashKey()
+
+
+@pytest.fixture(scope="session")
+def compile_emulator():
+    """Builds the kernels under a csrc folder as C++. Builds are kept, by their sources' hash."""
+    if sys.platform != "linux":
+        pytest.skip("the emulator needs Linux")
+
+    def build(csrc, *flags):
+        sources = sorted([*csrc.glob("cuda/*"), *csrc.glob("common/*")])
+        digest = hashlib.sha256(repr(flags).encode() + b"".join(map(Path.read_bytes, sources)))
+        library = ROOT / "build" / "emulator" / f"{digest.hexdigest()[:16]}.so"
+        library.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(library.with_suffix(".lock")):
+            if not library.exists():
+                command = [os.environ.get("CXX", "c++"), "-std=c++17", "-shared", "-fPIC", *flags]
+                command += ["-fvisibility=hidden", "-fno-gnu-unique", "-fcf-protection=none"]
+                command += ["-I", csrc, "-o", library, "-x", "c++"]
+                command += [csrc / "cuda" / "kernels.cu", csrc / "cuda" / "emulator.cpp"]
+                subprocess.run(command, check=True, env={**os.environ, "LD_PRELOAD": ""})
+        table = ctypes.CDLL(library).occrl_cuda_kernels
+        table.restype = ctypes.c_void_p
+        return core.CudaKernels(table())
+
+    return build
+
+
+@pytest.fixture(scope="session")
+def emulator(compile_emulator):
+    sanitizers = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+    sanitized = "OCCRL_TEST_CORE" in os.environ
+    return compile_emulator(ROOT / "csrc", "-O1", *(sanitizers if sanitized else []))
+
+
+@pytest.fixture
+def emulate(monkeypatch):
+    """Sends CPU tensors down the path of CUDA ones, to these kernels."""
+
+    def use(kernels):
+        monkeypatch.setattr(_cuda, "queue_for", lambda tensor, _: _cuda.Queue(kernels, tensor, 0))
+
+    return use
+
+
+def open_device(request):
+    if request.param == "cuda":
+        assert _cuda.obstacle(0) == ""
+        return torch.device("cuda")
+    request.getfixturevalue("emulate")(request.getfixturevalue("emulator"))
+    return torch.device("cpu")
+
+
+@pytest.fixture(params=DEVICES)
+def device(request):
+    """A device whose tensors go to the CUDA kernels. Arrays still go to the CPU's."""
+    return open_device(request)
+
+
+def to_arrays(result):
+    if isinstance(result, torch.Tensor):
+        return result.cpu().numpy()
+    return getattr(result, "_make", type(result))(map(to_arrays, result))
+
+
+@pytest.fixture(
+    params=[
+        *(pytest.param(name, marks=pytest.mark.kernels) for name in core.Isa.__members__),
+        *DEVICES,
+    ]
+)
+def backend(request, select_isa, monkeypatch):
+    """Runs a test of numpy input on each instruction set, and then on the CUDA kernels.
+
+    For those, the matchers that the test's module imported move their costs to the device. Costs
+    that are too large, or that torch cannot hold, stay on the CPU.
+    """
+    if request.param in core.Isa.__members__:
+        return select_isa(request.param)
+    monkeypatch.setattr(_cuda_hungarian, "FEW_PROBLEMS", 0)
+    device, (per_call, per_problem) = open_device(request), CELLS[request.param]
+    moved = request.node.stash[MOVED] = []
+
+    def on_device(solve, rank):
+        def call(cost, **options):
+            ragged = isinstance(cost, list) and any(getattr(c, "ndim", 0) == 2 for c in cost)
+            arrays = list(map(np.asarray, cost if ragged else [cost]))
+            fits = sum(array.size for array in arrays) <= per_call and all(
+                array.dtype.char in "?bBhHiIlLefd"
+                and array.dtype.isnative
+                and np.prod(array.shape[-rank:]) <= per_problem
+                for array in arrays
+            )
+            if not fits or (isinstance(cost, list) and not cost):
+                return solve(cost, **options)
+            moved.append(solve)
+            tensors = [torch.from_numpy(np.array(array)).to(device) for array in arrays]
+            return to_arrays(solve(tensors if ragged else tensors[0], **options))
+
+        return call
+
+    for name, rank in {"hungarian": 2, "double_matching": 3, "relaxed_double_matching": 3}.items():
+        solve = on_device(getattr(occrl, name), rank)
+        monkeypatch.setattr(request.module, name, solve, raising=False)
+    return request.param
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """A test whose costs all stayed on the CPU has not passed on the device."""
+    yield
+    if item.stash.get(MOVED, None) == []:
+        pytest.skip("none of this test's costs can be given to the device")
