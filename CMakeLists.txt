@@ -23,6 +23,7 @@ endif()
 set(SOURCES
   csrc/common/isa.cpp
   csrc/common/threads.cpp
+  csrc/slot_attention/host.cpp
 )
 # Compiled once per instruction set, each time into the namespace OCCRL_ISA.
 set(KERNELS
@@ -56,6 +57,6 @@ find_package(Threads REQUIRED)
 set(PYBIND11_FINDPYTHON ON)
 find_package(pybind11 CONFIG REQUIRED)
 pybind11_add_module(_core NO_EXTRAS ${BINDINGS})
-target_link_libraries(_core PRIVATE ${OBJECTS} Threads::Threads)
+target_link_libraries(_core PRIVATE ${OBJECTS} Threads::Threads ${CMAKE_DL_LIBS})
 include(csrc/cuda/cuda.cmake)
 install(TARGETS _core DESTINATION occrl)

@@ -259,6 +259,8 @@ void attend_backward_as(const AttentionInputs& inputs, const AttentionQueries& q
                         const AttentionResults& results, const AttentionGradients& gradients,
                         Interrupt& interrupt) {
   const int64_t size = queries.queries.rows * inputs.keys.width;
+  const int64_t coefficients = inputs.items * 2 * queries.queries.rows * inputs.keys.rows;
+  prefer_huge_pages(gradients.coefficients, coefficients * sizeof(T));
   Segments<T> segments(inputs, size);
   segments.template run<Backward<T>>(interrupt, queries, results, gradients);
   const T scale = static_cast<T>(queries.scale);
@@ -274,6 +276,7 @@ void input_gradient_as(const AttentionInputs& inputs, const std::vector<Gradient
                        void* grad_keys, void* grad_norm, Interrupt& interrupt) {
   int64_t rank = 0;
   for (const GradientFactors& pair : factors) rank += pair.coefficients.rows;
+  prefer_huge_pages(grad_keys, inputs.items * inputs.keys.rows * inputs.keys.width * sizeof(T));
   const int64_t size = 2 * inputs.norm.width;
   Segments<T> segments(inputs, size);
   segments.template run<InputGradient<T>>(interrupt, factors, rank, static_cast<T*>(grad_keys));

@@ -1,6 +1,7 @@
 // Shares the inputs between threads in a way that leaves every sum the same for any thread count.
 #pragma once
 
+#include "slot_attention/host.h"
 #include "slot_attention/tile.h"
 
 #ifdef __SSE__
@@ -39,7 +40,9 @@ class Segments {
   void run(Interrupt& interrupt, const Arguments&... arguments) {
     const int64_t length = inputs_.keys.rows;
     const int64_t chunk = kLength / std::clamp<int64_t>(length, kTile, kLength);
-    const auto work = [&](Chunks& chunks) {
+    const int64_t count = inputs_.items * per_item_;
+    Chunks chunks(count, chunk, interrupt);
+    run_on_torch_threads(count > chunk ? inputs_.threads : 1, interrupt, [&] {
       [[maybe_unused]] const FlushSubnormals flush;
       Worker worker(inputs_, arguments...);
       for (Range range; chunks.next(range);) {
@@ -53,8 +56,7 @@ class Segments {
           worker.end(partials_[index]);
         }
       }
-    };
-    parallel_chunks(inputs_.items * per_item_, chunk, inputs_.threads, interrupt, work);
+    });
   }
 
   // The sums over `count` items from `item` on. Call it once for each item.
