@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 NATIVE := $(shell find csrc -type f ! -name "*.cmake")
 
-.PHONY: demo test lint format sanitize bench clean
+.PHONY: demo test lint format sanitize triton-compile bench clean
 
 demo: $(VENV)/.installed
 	$(BIN)/occrl train balls $(ARGS)
@@ -32,6 +32,15 @@ sanitize: $(VENV)/.with-test
 		ASAN_OPTIONS=detect_leaks=0 OMP_NUM_THREADS=1 OCCRL_TEST_CORE=build/sanitized/occrl \
 		$(BIN)/pytest --numprocesses 2 --capture sys -m kernels $(ARGS)
 
+# Compiles the Triton kernels for sm_80 and sm_90, with the installed Triton and with the oldest
+# that is supported. It needs no GPU.
+triton-compile: $(VENV)/.with-test build/triton-3.6
+	$(BIN)/python tests/attention/compile_triton.py
+	PYTHONPATH=build/triton-3.6 $(BIN)/python tests/attention/compile_triton.py
+
+build/triton-3.6: | $(BIN)/python
+	$(PIP) --no-deps --target $@ 'triton==3.6.*'
+
 bench: $(VENV)/.with-bench
 	$(BIN)/pytest --quiet --benchmark-quiet $(or $(ARGS),benchmarks)
 
@@ -49,6 +58,7 @@ $(VENV)/.installed: pyproject.toml constraints.txt CMakeLists.txt csrc/cuda/cuda
 # One group of development dependencies from pyproject.toml.
 .PRECIOUS: $(VENV)/.with-%
 $(VENV)/.with-%: $(VENV)/.installed
-	$(PIP) $$($(BIN)/python -c "import tomllib; \
-		print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['optional-dependencies']['$*'])")
+	$(BIN)/python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb')) \
+		['project']['optional-dependencies']['$*'], sep='\n')" > $@.txt
+	$(PIP) --requirement $@.txt
 	touch $@

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from occrl.attention import _passes
 from occrl.attention._checks import check_operands
-from occrl.attention._routing import is_fusable, read_dtype, result_dtype, sum_dtype
+from occrl.attention._routing import factor_dtype, is_fusable, read_dtype, result_dtype
 from occrl.matching._tensors import needs_dispatch
 
 
@@ -147,7 +147,7 @@ def _open_rounds(
     rounds: int,
 ) -> list[Tensor]:
     shapes = _passes.factor_shapes(slots, x, None) * rounds
-    return [x.new_empty_strided(shape, (0, 0, 0), dtype=sum_dtype(x.dtype)) for shape in shapes]
+    return [x.new_empty_strided(shape, (0, 0, 0), dtype=factor_dtype(x.dtype)) for shape in shapes]
 
 
 def _save_open_rounds(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from occrl.attention import _cpu, _routing
 from occrl.attention._problem import Factors, Inputs, Queries
-from occrl.attention._routing import as_rows, sum_dtype
+from occrl.attention._routing import as_rows, factor_dtype, sum_dtype
 from occrl.matching._tensors import needs_dispatch
 
 P = ParamSpec("P")
@@ -113,12 +113,11 @@ def factor_shapes(slots: int, k: Tensor, v: Tensor | None) -> list[tuple[int, in
 def empty_gradients(
     q: Tensor, k: Tensor, v: Tensor | None, factored: bool, *_: Any
 ) -> tuple[Tensor, Tensor, Tensor]:
-    precise = sum_dtype(k.dtype)
     coefficients, directions = factor_shapes(q.shape[1] if factored else 0, k, v)
     return (
-        k.new_empty(q.shape, dtype=precise),
-        k.new_empty(coefficients, dtype=precise),
-        k.new_empty(directions, dtype=precise),
+        k.new_empty(q.shape, dtype=sum_dtype(k.dtype)),
+        k.new_empty(coefficients, dtype=factor_dtype(k.dtype)),
+        k.new_empty(directions, dtype=factor_dtype(k.dtype)),
     )
 
 

@@ -5,7 +5,7 @@ import importlib.util
 import torch
 from torch import Tensor
 
-TRITON_DEVICES = ("cuda",) if importlib.util.find_spec("triton") else ()
+TRITON_DEVICES = ("cuda",) if importlib.util.find_spec("triton") and not torch.version.hip else ()
 TRITON_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 TRITON_MAX_SLOTS = 32
 TRITON_MAX_WIDTH = 256
@@ -28,6 +28,11 @@ def is_fusable(slots: int, k: Tensor, v: Tensor) -> bool:
 def sum_dtype(dtype: torch.dtype) -> torch.dtype:
     """What sums and the softmax are computed in."""
     return torch.float64 if dtype == torch.float64 else torch.float32
+
+
+def factor_dtype(dtype: torch.dtype) -> torch.dtype:
+    """What gradients are held in between passes. They would underflow in float16."""
+    return dtype if dtype == torch.bfloat16 else sum_dtype(dtype)
 
 
 def read_dtype(dtype: torch.dtype, device: torch.device) -> torch.dtype:

@@ -1,0 +1,258 @@
+"""The three passes as Triton kernels. `_triton` launches them.
+
+A tile holds one input in each row, so the softmax over slots runs along rows and never crosses
+tiles. Each program leaves partial sums that are added in a fixed order; nothing is atomic.
+Lower-case arguments are pointers or run-time numbers, and upper-case ones are compiled in:
+
+    SLOTS, WIDTH, VALUE_WIDTH   S, D and E
+    NORMED                      how many of the first channels are layer-normalised
+    TILE                        inputs in a tile
+    …_BLOCK                     the same size, padded to a power of two of at least 16
+    PRECISION                   of products whose operands are float32
+"""
+
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def _read_block(base, stride, ROWS, COLUMNS, ROW_BLOCK: tl.constexpr, COLUMN_BLOCK: tl.constexpr):
+    rows, columns = tl.arange(0, ROW_BLOCK)[:, None], tl.arange(0, COLUMN_BLOCK)[None, :]
+    return tl.load(base + rows * stride + columns, (rows < ROWS) & (columns < COLUMNS), other=0.0)
+
+
+@triton.jit
+def _write_block(base, stride, ROWS, COLUMNS, block):
+    rows, columns = tl.arange(0, block.shape[0])[:, None], tl.arange(0, block.shape[1])[None, :]
+    tl.store(base + rows * stride + columns, block, (rows < ROWS) & (columns < COLUMNS))
+
+
+@triton.jit
+def _map_cells(maps, length, first, SLOTS, TILE: tl.constexpr, SLOT_BLOCK: tl.constexpr):
+    """The addresses of a tile, `[TILE, SLOT_BLOCK]`, in an array `[S, N]`, and which exist."""
+    inputs, slots = first + tl.arange(0, TILE)[:, None], tl.arange(0, SLOT_BLOCK)[None, :]
+    return maps + slots.to(tl.int64) * length + inputs, (inputs < length) & (slots < SLOTS)
+
+
+@triton.jit
+def _present(mask, item, length, first, TILE: tl.constexpr):
+    inputs = first + tl.arange(0, TILE)
+    present = inputs < length
+    if mask is not None:
+        present &= tl.load(mask + item * length + inputs, present, other=0) != 0
+    return present[:, None]
+
+
+@triton.jit
+def _read_tile(base, stride, first, present, WIDTH, WIDTH_BLOCK: tl.constexpr):
+    """Absent inputs are not read, so they may hold anything."""
+    rows, columns = tl.arange(0, present.shape[0])[:, None], tl.arange(0, WIDTH_BLOCK)[None, :]
+    start = base + tl.cast(first, tl.int64) * stride
+    return tl.load(start + rows * stride + columns, present & (columns < WIDTH), other=0.0)
+
+
+@triton.jit
+def _standardize(x, present, norm_eps, NORMED):
+    """Zero mean and unit variance in the normalised channels, zero in the rest; and the factor."""
+    is_normed = tl.arange(0, x.shape[1])[None, :] < NORMED
+    x = tl.where(is_normed, x.to(tl.float32), 0.0)
+    centred = tl.where(is_normed, x - tl.sum(x, 1)[:, None] * (1.0 / NORMED), 0.0)
+    variance = tl.sum(centred * centred, 1)[:, None] * (1.0 / NORMED)
+    factor = tl.rsqrt(tl.where(present, variance + tl.cast(norm_eps, tl.float32), 1.0))
+    return centred * factor, factor
+
+
+@triton.jit
+def _layer_norm(x, present, weight, bias, norm_eps, NORMED: tl.constexpr):
+    if NORMED > 0:
+        channels = tl.arange(0, x.shape[1])[None, :]
+        is_normed = channels < NORMED
+        unit, _ = _standardize(x, present, norm_eps, NORMED)
+        gain = tl.load(weight + channels, is_normed, other=0.0)
+        shift = tl.load(bias + channels, is_normed, other=0.0)
+        x = tl.where(is_normed, unit * gain + shift, x.to(tl.float32))
+    return x
+
+
+@triton.jit
+def _attention(keys, queries, present, scale, eps, SLOTS, PRECISION: tl.constexpr):
+    """The softmax over slots, and the weights of the values. Both are zero in all padding."""
+    is_slot = tl.arange(0, queries.shape[0])[None, :] < SLOTS
+    logits = tl.dot(keys, tl.trans(queries), input_precision=PRECISION)
+    logits = tl.where(is_slot, logits * tl.cast(scale, tl.float32), float("-inf"))
+    shares = tl.exp(logits - tl.max(logits, 1)[:, None])
+    attention = tl.where(present, shares * (1.0 / tl.sum(shares, 1))[:, None], 0.0)
+    return attention, tl.where(present & is_slot, attention + tl.cast(eps, tl.float32), 0.0)
+
+
+@triton.jit
+def forward(
+    queries, keys, values, mask, weight, bias,
+    partial_sums, partial_totals, maps,
+    key_item_stride, key_stride, value_item_stride, value_stride,
+    length, span, norm_eps, scale, eps,
+    SLOTS: tl.constexpr, WIDTH: tl.constexpr, VALUE_WIDTH: tl.constexpr, NORMED: tl.constexpr,
+    SLOT_BLOCK: tl.constexpr, WIDTH_BLOCK: tl.constexpr, VALUE_BLOCK: tl.constexpr,
+    TILE: tl.constexpr, OPERAND: tl.constexpr, PRECISION: tl.constexpr,
+):  # fmt: skip
+    """Sums the weighted values, and the weights, over `span` inputs of one item."""
+    item, begin = tl.program_id(0).to(tl.int64), tl.program_id(1) * span
+    q = _read_block(queries + item * SLOTS * WIDTH, WIDTH, SLOTS, WIDTH, SLOT_BLOCK, WIDTH_BLOCK)
+    q = q.to(OPERAND)
+    sums = tl.zeros((VALUE_BLOCK, SLOT_BLOCK), tl.float32)
+    totals = tl.zeros((TILE, SLOT_BLOCK), tl.float32)
+    for first in range(begin, tl.minimum(begin + span, length), TILE):
+        present = _present(mask, item, length, first, TILE)
+        k = _read_tile(
+            keys + item * key_item_stride, key_stride, first, present, WIDTH, WIDTH_BLOCK
+        )
+        k = _layer_norm(k, present, weight, bias, norm_eps, NORMED).to(OPERAND)
+        if values is None:
+            v = k
+        else:
+            base = values + item * value_item_stride
+            v = _read_tile(base, value_stride, first, present, VALUE_WIDTH, VALUE_BLOCK).to(OPERAND)
+        attention, weights = _attention(k, q, present, scale, eps, SLOTS, PRECISION)
+        # Totals are of the rounded weights, so that an update is still a mean.
+        weights = weights.to(OPERAND)
+        sums = tl.dot(tl.trans(v), weights, sums, input_precision=PRECISION)
+        totals += weights.to(tl.float32)
+        if maps is not None:
+            own = maps + item * SLOTS * length
+            cells, exist = _map_cells(own, length, first, SLOTS, TILE, SLOT_BLOCK)
+            tl.store(cells, attention, exist)
+    part = (item * tl.num_programs(1) + tl.program_id(1)) * SLOTS
+    _write_block(partial_sums + part * VALUE_WIDTH, VALUE_WIDTH, SLOTS, VALUE_WIDTH, tl.trans(sums))
+    slots = tl.arange(0, SLOT_BLOCK)
+    tl.store(partial_totals + part + slots, tl.sum(totals, 0), slots < SLOTS)
+
+
+@triton.jit
+def finish_forward(
+    partial_sums, partial_totals, updates, totals, parts,
+    SLOTS: tl.constexpr, VALUE_WIDTH: tl.constexpr, VALUE_BLOCK: tl.constexpr,
+):  # fmt: skip
+    """Adds up the partial sums of one slot of one item, and divides."""
+    item, slot = tl.program_id(0).to(tl.int64), tl.program_id(1)
+    channels = tl.arange(0, VALUE_BLOCK)
+    sums, weights = tl.zeros((16, VALUE_BLOCK), tl.float32), tl.zeros((16,), tl.float32)
+    for part in range(0, parts, 16):
+        row, left = (item * parts + part) * SLOTS + slot, parts - part
+        base = partial_sums + row * VALUE_WIDTH
+        sums += _read_block(base, SLOTS * VALUE_WIDTH, left, VALUE_WIDTH, 16, VALUE_BLOCK)
+        later = tl.arange(0, 16)
+        weights += tl.load(partial_totals + row + later * SLOTS, later < left, other=0.0)
+    total = tl.sum(weights, 0)
+    update = tl.sum(sums, 0) / tl.where(total == 0, 1.0, total)
+    tl.store(
+        updates + (item * SLOTS + slot) * VALUE_WIDTH + channels, update, channels < VALUE_WIDTH
+    )
+    tl.store(totals + item * SLOTS + slot, total)
+
+
+@triton.jit
+def backward(
+    queries, keys, values, mask, weight, bias,
+    updates, totals, grad_updates, grad_maps, partial_grad_queries, coefficients, directions,
+    key_item_stride, key_stride, value_item_stride, value_stride,
+    length, span, norm_eps, scale, eps,
+    SLOTS: tl.constexpr, WIDTH: tl.constexpr, VALUE_WIDTH: tl.constexpr, NORMED: tl.constexpr,
+    SLOT_BLOCK: tl.constexpr, WIDTH_BLOCK: tl.constexpr, VALUE_BLOCK: tl.constexpr,
+    TILE: tl.constexpr, OPERAND: tl.constexpr, PRECISION: tl.constexpr,
+):  # fmt: skip
+    """Recomputes attention over `span` inputs. Sums the queries' gradient, and writes factors."""
+    item, begin = tl.program_id(0).to(tl.int64), tl.program_id(1) * span
+    q = _read_block(queries + item * SLOTS * WIDTH, WIDTH, SLOTS, WIDTH, SLOT_BLOCK, WIDTH_BLOCK)
+    q = q.to(OPERAND)
+
+    # An update is a sum divided by a total; this takes its gradient to those two.
+    slots, offset = tl.arange(0, SLOT_BLOCK), item * SLOTS * VALUE_WIDTH
+    total = tl.load(totals + item * SLOTS + slots, slots < SLOTS, other=0.0)[:, None]
+    grad = _read_block(
+        grad_updates + offset, VALUE_WIDTH, SLOTS, VALUE_WIDTH, SLOT_BLOCK, VALUE_BLOCK
+    )
+    update = _read_block(updates + offset, VALUE_WIDTH, SLOTS, VALUE_WIDTH, SLOT_BLOCK, VALUE_BLOCK)
+    grad_sums = tl.where(total == 0, 0.0, grad / tl.where(total == 0, 1.0, total)).to(OPERAND)
+    grad_totals = -tl.sum(grad_sums.to(tl.float32) * update, 1)[None, :]
+    if directions is not None:  # noqa: SIM102
+        if begin == 0:
+            widest: tl.constexpr = WIDTH if WIDTH > VALUE_WIDTH else VALUE_WIDTH
+            own_rows = directions + item * 2 * SLOTS * widest
+            _write_block(own_rows, widest, SLOTS, WIDTH, q.to(tl.float32) * scale)
+            _write_block(own_rows + SLOTS * widest, widest, SLOTS, VALUE_WIDTH, grad_sums)
+
+    grad_q = tl.zeros((WIDTH_BLOCK, SLOT_BLOCK), tl.float32)
+    for first in range(begin, tl.minimum(begin + span, length), TILE):
+        present = _present(mask, item, length, first, TILE)
+        k = _read_tile(
+            keys + item * key_item_stride, key_stride, first, present, WIDTH, WIDTH_BLOCK
+        )
+        k = _layer_norm(k, present, weight, bias, norm_eps, NORMED).to(OPERAND)
+        if values is None:
+            v = k
+        else:
+            base = values + item * value_item_stride
+            v = _read_tile(base, value_stride, first, present, VALUE_WIDTH, VALUE_BLOCK).to(OPERAND)
+        attention, weights = _attention(k, q, present, scale, eps, SLOTS, PRECISION)
+        grad_attention = tl.dot(v, tl.trans(grad_sums), input_precision=PRECISION) + grad_totals
+        if grad_maps is not None:
+            own = grad_maps + item * SLOTS * length
+            cells, exist = _map_cells(own, length, first, SLOTS, TILE, SLOT_BLOCK)
+            grad_attention += tl.load(cells, exist & present, other=0.0).to(tl.float32)
+        expected = tl.sum(attention * grad_attention, 1)[:, None]
+        grad_logits = (attention * (grad_attention - expected)).to(OPERAND)
+        grad_q = tl.dot(tl.trans(k), grad_logits, grad_q, input_precision=PRECISION)
+        if coefficients is not None:
+            of_keys = coefficients + item * 2 * SLOTS * length
+            key_cells, kept = _map_cells(of_keys, length, first, SLOTS, TILE, SLOT_BLOCK)
+            tl.store(key_cells, grad_logits, kept)
+            tl.store(key_cells + tl.cast(length, tl.int64) * SLOTS, weights, kept)
+    part = (item * tl.num_programs(1) + tl.program_id(1)) * SLOTS
+    _write_block(partial_grad_queries + part * WIDTH, WIDTH, SLOTS, WIDTH, tl.trans(grad_q) * scale)
+
+
+@triton.jit
+def input_gradient(
+    keys, mask, weight, coefficients, directions, grad_keys, partial_grad_norm,
+    key_item_stride, key_stride, coefficient_item_stride, direction_item_stride, direction_stride,
+    length, norm_eps,
+    PAIRS: tl.constexpr, RANK: tl.constexpr, WIDTH: tl.constexpr, NORMED: tl.constexpr,
+    WIDTH_BLOCK: tl.constexpr, TILE: tl.constexpr, PRECISION: tl.constexpr,
+):  # fmt: skip
+    """Multiplies out two tuples of factors for one tile, and goes back through the layer norm."""
+    tiles, program = tl.cdiv(length, TILE), tl.program_id(0)
+    item, first = (program // tiles).to(tl.int64), program % tiles * TILE
+    present = _present(mask, item, length, first, TILE)
+    if NORMED > 0:
+        x = _read_tile(
+            keys + item * key_item_stride, key_stride, first, present, WIDTH, WIDTH_BLOCK
+        )
+
+    grad = tl.zeros((TILE, WIDTH_BLOCK), tl.float32)
+    for pair in tl.static_range(PAIRS):
+        for row in range(0, RANK, 16):
+            left = (
+                coefficients[pair]
+                + item * coefficient_item_stride
+                + tl.cast(row, tl.int64) * length
+            )
+            cells, exist = _map_cells(left, length, first, RANK - row, TILE, 16)
+            right = directions[pair] + item * direction_item_stride + row * direction_stride
+            block = _read_block(right, direction_stride, RANK - row, WIDTH, 16, WIDTH_BLOCK)
+            grad = tl.dot(tl.load(cells, exist, other=0.0), block, grad, input_precision=PRECISION)
+
+    if NORMED > 0:
+        channels = tl.arange(0, WIDTH_BLOCK)
+        is_normed = channels < NORMED
+        unit, factor = _standardize(x, present, norm_eps, NORMED)
+        sums = partial_grad_norm + program.to(tl.int64) * 2 * NORMED + channels
+        tl.store(sums, tl.sum(grad * unit, 0), is_normed)
+        tl.store(sums + NORMED, tl.sum(grad, 0), is_normed)
+        grad_unit = grad * tl.load(weight + channels, is_normed, other=0.0)[None, :]
+        shift = tl.sum(grad_unit, 1)[:, None] * (1.0 / NORMED)
+        tilt = tl.sum(grad_unit * unit, 1)[:, None] * (1.0 / NORMED)
+        grad = tl.where(is_normed[None, :], (grad_unit - shift - tilt * unit) * factor, grad)
+    if grad_keys is not None:
+        _write_block(
+            grad_keys + (item * length + first) * WIDTH, WIDTH, length - first, WIDTH, grad
+        )

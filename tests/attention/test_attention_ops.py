@@ -1,0 +1,138 @@
+"""Slot attention among torch's own machinery: ops, the compiler, autocast and autograd."""
+
+import pytest
+import torch
+from torch.utils.checkpoint import checkpoint
+
+from occrl.attention import SlotAttention, slot_attention
+
+ops = torch.ops.occrl
+
+
+def randn(device, *shape):
+    return torch.randn(shape, device=device, requires_grad=True)
+
+
+@pytest.mark.parametrize("plain", [True, False])
+def test_opcheck(device, plain):
+    q, k = randn(device, 2, 3, 4), randn(device, 2, 9, 4)
+    v, mask = (None, None) if plain else (randn(device, 2, 9, 6), k[..., 0] > 0)
+    torch.library.opcheck(ops.slot_attention, (q, k, v, mask, 0.5, 1e-8, not plain))
+
+
+def test_opcheck_of_the_ops_behind_the_module(device):
+    x, weight, bias = randn(device, 2, 9, 4), randn(device, 4), randn(device, 4)
+    # Placeholders hold no values to compare; the compiled module below covers their gradients.
+    rules = "test_schema", "test_autograd_registration", "test_faketensor"
+    opening = x, weight, bias, None, 1e-5, 3, 1
+    torch.library.opcheck(ops._open_slot_rounds, opening, test_utils=rules)
+    q, (x, weight, bias) = randn(device, 2, 3, 4), (t.detach() for t in (x, weight, bias))
+    step = q, x, None, weight, bias, 1e-5, 1e-8, True, None, None
+    torch.library.opcheck(ops._slot_round, step)
+    updates, maps, totals = (t.detach() for t in ops._slot_round(*step))
+    saved = q.detach(), x, None, True, None, weight, bias, updates, totals, 1e-5, 1.0, 1e-8
+    torch.library.opcheck(ops._slot_attention_backward, (*saved, updates, maps), test_utils=rules)
+    _, *factors = ops._slot_attention_backward(*saved, updates, maps)
+    closing = x, True, weight, bias, None, 1e-5, factors
+    torch.library.opcheck(ops._slot_attention_input_gradient, closing, test_utils=rules)
+
+
+def test_the_op_refuses_what_would_mislead_a_kernel():
+    q, k = torch.zeros(2, 3, 4), torch.zeros(2, 9, 4)
+    with pytest.raises(ValueError, match="expected q"):
+        ops.slot_attention(q, k[:1], None, None, 1.0, 0.0, False)
+    with pytest.raises(ValueError, match=r"no kernel takes.*float16"):
+        ops.slot_attention(q, k.half(), None, None, 1.0, 0.0, False)
+
+
+@pytest.mark.parametrize("implicit", [False, True])
+def test_module_and_function_compile_into_one_graph(device, implicit):
+    module = SlotAttention(3, 8, iters=2, implicit=implicit).to(device)
+
+    def loss(inputs, start, mask):
+        slots, attention = module(inputs, slots=start, mask=mask, return_attention=True)
+        return slot_attention(slots, inputs, inputs).square().sum() + attention.square().sum()
+
+    # Inductor would need a C++ compiler and a minute for the CPU.
+    backend = "aot_eager" if device == "cpu" else "inductor"
+    compiled = torch.compile(loss, fullgraph=True, dynamic=True, backend=backend)
+    for length in (20, 45):
+        inputs, start = randn(device, 2, length, 8), randn(device, 2, 3, 8)
+        leaves = [inputs, start, *module.norm_inputs.parameters(), module.to_k.weight]
+        values = [run(inputs, start, inputs[..., 0] > -1) for run in (compiled, loss)]
+        found, expected = ((value, *torch.autograd.grad(value, leaves)) for value in values)
+        torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_autocast_takes_mixed_operands(device, dtype):
+    q, k = randn(device, 2, 3, 8), randn(device, 2, 30, 8).to(dtype)
+    with torch.autocast(device, dtype):
+        updates, attention = slot_attention(q, k, k, return_attention=True)
+        direct, _, _ = ops.slot_attention(q, k, None, None, 8**-0.5, 1e-8, False)
+        assert slot_attention(q.double(), k.double(), k.double()).dtype == torch.float64
+    assert updates.dtype == attention.dtype == dtype
+    assert direct.to(dtype).equal(updates)
+    torch.testing.assert_close(updates.float(), slot_attention(q, k, k), rtol=0.03, atol=0.03)
+    assert torch.autograd.grad(updates.sum(), q)[0].dtype == torch.float32
+
+
+def test_second_derivatives_fail_clearly_when_fused_and_work_when_not():
+    q, k = (randn("cpu", 1, n, 3).double() for n in (2, 4))
+    for result in slot_attention(q, k, k), SlotAttention(2, 3).double()(k):
+        with pytest.raises(RuntimeError, match="pass fused=False"):
+            torch.autograd.grad(result.sum(), k, create_graph=True)
+    assert torch.autograd.gradgradcheck(lambda q, k: slot_attention(q, k, k, fused=False), (q, k))
+    module = SlotAttention(2, 3, iters=2, hidden_dim=4, fused=False).double()
+    assert torch.autograd.gradgradcheck(lambda q, k: module(k, slots=q), (q, k))
+
+
+def test_checkpoints_repeated_backward_and_functional_transforms_agree(device):
+    module = SlotAttention(3, 8).to(device)
+    inputs, start = randn(device, 2, 40, 8), randn(device, 2, 3, 8)
+
+    def loss(x):
+        return slot_attention(module(x, slots=start), x, x).square().sum()
+
+    value = loss(inputs)
+    (expected,) = torch.autograd.grad(value, inputs, retain_graph=True)
+    assert torch.autograd.grad(value, inputs)[0].equal(expected)
+    again = checkpoint(loss, inputs, use_reentrant=False)
+    assert torch.autograd.grad(again, inputs)[0].equal(expected)
+    torch.testing.assert_close(torch.func.grad(loss)(inputs), expected)
+
+
+def test_changing_the_inputs_before_backward_is_noticed():
+    inputs = torch.randn(2, 10, 8)
+    slots = SlotAttention(3, 8)(inputs)
+    inputs += 1
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        slots.sum().backward()
+
+
+def test_meta_tensors_and_inference_mode():
+    with torch.device("meta"):
+        assert SlotAttention(3, 8)(torch.empty(2, 10, 8)).shape == (2, 3, 8)
+    module, inputs, start = SlotAttention(3, 8), torch.randn(2, 10, 8), torch.randn(2, 3, 8)
+    with torch.inference_mode():
+        slots = module(inputs, slots=start)
+    assert slots.equal(module(inputs, slots=start))
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
+def test_forward_and_backward_replay_in_a_cuda_graph():
+    module = SlotAttention(3, 16).cuda()
+    inputs, start = randn("cuda", 2, 500, 16), randn("cuda", 2, 3, 16)
+
+    def step():
+        return torch.autograd.grad(module(inputs, slots=start).square().sum(), inputs)[0]
+
+    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        step()
+    with torch.cuda.graph(graph, stream=stream):
+        captured = step()
+    inputs.data.normal_()
+    graph.replay()
+    torch.testing.assert_close(captured, step())
