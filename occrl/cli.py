@@ -82,10 +82,31 @@ def evaluate(run: Annotated[Path, typer.Argument(help="A run folder.")], data: D
 
 
 @app.command()
+def reproduce(
+    name: Annotated[str, typer.Argument(help="The experiment; see `occrl info`.")],
+    out: Annotated[
+        Path, typer.Option(help="The folder for results and runs. Experiments in one share runs.")
+    ] = Path("runs/reproduce"),
+    quick: Annotated[
+        bool, typer.Option("--quick", help="Shorten every run, to check the pipeline.")
+    ] = False,
+    data: Data = None,
+) -> None:
+    """Reproduce a table or figure of the papers. Run it again to resume."""
+    from occrl import experiments
+
+    with _plain_errors():
+        page = experiments.reproduce(name, out, quick=quick, data=data)
+    typer.echo(page.read_text(encoding="utf-8"))
+    typer.echo(f"Results  {page}")
+
+
+@app.command()
 def info() -> None:
-    """List versions, devices, active kernels and presets."""
+    """List versions, devices, active kernels, presets and experiments."""
     import torch
 
+    from occrl.experiments._catalogue import EXPERIMENTS
     from occrl.experiments._presets import PRESETS
     from occrl.matching._backend import describe
 
@@ -98,6 +119,7 @@ def info() -> None:
         "gpus": ", ".join(gpus) or "none",
         **describe(),
         "presets": ", ".join(PRESETS),
+        "experiments": ", ".join(EXPERIMENTS),
     }
     width = max(map(len, facts))
     for name, value in facts.items():

@@ -1,5 +1,6 @@
-"""Presets, and training, loading and scoring whole runs."""
+"""Presets, whole runs, and the papers' experiments."""
 
+from occrl.experiments._reproduce import reproduce
 from occrl.experiments._runs import evaluate, load, train
 
-__all__ = ["evaluate", "load", "train"]
+__all__ = ["evaluate", "load", "reproduce", "train"]
