@@ -16,7 +16,6 @@ from torch import Tensor
 from occrl.attention import _passes
 from occrl.attention._checks import check_operands
 from occrl.attention._routing import factor_dtype, is_fusable, read_dtype, result_dtype
-from occrl.matching._tensors import needs_dispatch
 
 
 def _differentiable(
@@ -48,7 +47,7 @@ def _differentiable(
     eager: Any = type(name, (torch.autograd.Function,), rules)
 
     def call(*inputs: Any) -> Any:
-        return op(*inputs) if needs_dispatch(inputs[0]) else eager.apply(*inputs)
+        return op(*inputs) if _passes.must_dispatch(inputs) else eager.apply(*inputs)
 
     return call
 
@@ -181,6 +180,7 @@ def _attend_round(
     coefficients: Tensor | None,
     directions: Tensor | None,
 ) -> tuple[Tensor, Tensor, Tensor]:
+    check_operands(q, x, x, mask)
     return _passes.attend(q, x, None, mask, weight, bias, norm_eps, 1.0, eps, maps)
 
 

@@ -20,6 +20,13 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 
+def must_dispatch(arguments: tuple[Any, ...]) -> bool:
+    """A parameter is the one subclass of tensor whose memory a kernel may read directly."""
+    return needs_dispatch(
+        *[a for a in arguments if isinstance(a, Tensor) and type(a) is not torch.nn.Parameter]
+    )
+
+
 def _registered(name: str, fake: Callable[..., Any]) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """Makes a function an op, which eager calls bypass."""
 
@@ -28,8 +35,7 @@ def _registered(name: str, fake: Callable[..., Any]) -> Callable[[Callable[P, R]
         op.register_fake(fake)
 
         def call(*args: P.args, **kwargs: P.kwargs) -> R:
-            first: Any = args[0]
-            return (op if needs_dispatch(first) else function)(*args, **kwargs)
+            return (op if must_dispatch(args) else function)(*args, **kwargs)
 
         return call
 
@@ -45,7 +51,10 @@ def _backend(keys: Tensor) -> Any:
 def _dense(tensor: Tensor | None, dtype: torch.dtype) -> Any:
     if tensor is None:
         return None
-    return (tensor if tensor.dtype == dtype else tensor.to(dtype)).contiguous()
+    if tensor._is_zerotensor():
+        # Some derivatives, such as that of `sgn`, are zeros with no memory behind them.
+        return torch.zeros(tensor.shape, dtype=dtype, device=tensor.device)
+    return as_rows(tensor, dtype).contiguous()
 
 
 def _inputs(

@@ -35,7 +35,7 @@ class FusedRounds:
             self._placeholders += _autograd.open_rounds(
                 x, weight, bias, mask, norm.eps, slots, rounds
             )
-        self._operands = x.detach(), mask, weight.detach(), bias.detach(), norm.eps, eps
+        self._operands = x, mask, weight, bias, norm.eps, eps
 
     def attend(self, queries: Tensor, maps: bool) -> tuple[Tensor, Tensor]:
         """The weighted means of the normalised inputs and, if `maps`, the attention."""

@@ -53,4 +53,4 @@ def as_rows(tensor: Tensor, dtype: torch.dtype) -> Tensor:
     """`tensor` in `dtype` with its last dimension contiguous, copied only if need be."""
     if tensor.dtype != dtype:
         tensor = tensor.to(dtype, memory_format=torch.contiguous_format)
-    return tensor if tensor.stride(-1) == 1 else tensor.contiguous()
+    return tensor if tensor.stride(-1) == 1 else tensor.clone(memory_format=torch.contiguous_format)

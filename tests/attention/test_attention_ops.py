@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from torch.autograd import forward_ad
 from torch.utils.checkpoint import checkpoint
 
 from occrl.attention import SlotAttention, slot_attention
@@ -100,6 +101,21 @@ def test_checkpoints_repeated_backward_and_functional_transforms_agree(device):
     again = checkpoint(loss, inputs, use_reentrant=False)
     assert torch.autograd.grad(again, inputs)[0].equal(expected)
     torch.testing.assert_close(torch.func.grad(loss)(inputs), expected)
+
+
+def test_a_gradient_with_no_memory_behind_it():
+    q, k = randn("cpu", 2, 3, 4), randn("cpu", 2, 9, 4)
+    updates, attention = slot_attention(q, k, k, return_attention=True)
+    (updates.sgn().sum() + attention.sgn().sum()).backward()
+    assert not q.grad.any()
+    assert not k.grad.any()
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script.*deprecated")
+def test_forward_mode_is_refused_rather_than_ignored():
+    inputs = torch.randn(2, 10, 8)
+    with torch.no_grad(), forward_ad.dual_level(), pytest.raises(NotImplementedError, match="jvp"):
+        SlotAttention(3, 8)(forward_ad.make_dual(inputs, torch.ones_like(inputs)))
 
 
 def test_changing_the_inputs_before_backward_is_noticed():
