@@ -123,6 +123,7 @@ class CudaKernels:
     STATUSES: ClassVar[int]
     MAX_SHORT_SIDE: ClassVar[int]
     MAX_LONG_SIDE: ClassVar[int]
+    MAX_EXACT_SLOTS: ClassVar[int]
 
     def __init__(self, table: int, /) -> None: ...
     def obstacle(self, device: int, /) -> str: ...
@@ -148,6 +149,22 @@ class CudaKernels:
         row_of_col: int | None,
         failure: int | None,
         /,
+    ) -> None: ...
+    def double_matching(
+        self,
+        queue: Queue,
+        cost: Source,
+        source: int,
+        target: int,
+        total: int,
+        lower_bound: int,
+        exact: bool,
+        max_nodes: int,
+        failure: int | None,
+        /,
+    ) -> None: ...
+    def relaxed_double_matching(
+        self, queue: Queue, cost: Source, weights: int, total: int, failure: int | None, /
     ) -> None: ...
 
 # Both are None in a build without nvcc.

@@ -29,6 +29,14 @@ cuda::AssignmentCall to_call(const Settings& settings, py::handle col_of_row, py
           to_pointer<FailureWord>(failure)};
 }
 
+cuda::DoubleMatchingCall to_call(py::handle cost, py::handle total, py::handle failure) {
+  cuda::DoubleMatchingCall call{};
+  call.costs = to_batch(cost, 3);
+  call.total = to_address(total);
+  call.failure = to_pointer<FailureWord>(failure);
+  return call;
+}
+
 uintptr_t upload(const Kernels& kernels, py::handle queue, const py::array_t<int64_t>& words) {
   const char* copy = kernels.upload(to_queue(queue), to_address(words), words.nbytes());
   return reinterpret_cast<uintptr_t>(copy);
@@ -56,6 +64,24 @@ void hungarian_list(const Kernels& kernels, py::handle queue, const py::list& so
   kernels.assign_list(to_queue(queue), costs, to_call(settings, col_of_row, row_of_col, failure));
 }
 
+void double_matching(const Kernels& kernels, py::handle queue, py::handle cost, py::handle source,
+                     py::handle target, py::handle total, py::handle lower_bound, bool exact,
+                     int max_nodes, py::handle failure) {
+  cuda::DoubleMatchingCall call = to_call(cost, total, failure);
+  call.source = to_pointer<int64_t>(source);
+  call.target = to_pointer<int64_t>(target);
+  call.lower_bound = to_address(lower_bound);
+  call.max_nodes = max_nodes;
+  kernels.double_match(to_queue(queue), call, exact);
+}
+
+void relax(const Kernels& kernels, py::handle queue, py::handle cost, py::handle weights,
+           py::handle total, py::handle failure) {
+  cuda::DoubleMatchingCall call = to_call(cost, total, failure);
+  call.weights = to_address(weights);
+  kernels.double_match(to_queue(queue), call, false);
+}
+
 }  // namespace
 
 void bind_cuda(py::module_& module) {
@@ -64,10 +90,13 @@ void bind_cuda(py::module_& module) {
       .def("obstacle", [](const Kernels& self, int device) { return self.obstacle(device); })
       .def("upload", upload)
       .def("hungarian", hungarian)
-      .def("hungarian_list", hungarian_list);
+      .def("hungarian_list", hungarian_list)
+      .def("double_matching", double_matching)
+      .def("relaxed_double_matching", relax);
   kernels.attr("STATUSES") = cuda::kStatuses;
   kernels.attr("MAX_SHORT_SIDE") = cuda::kMaxShortSide;
   kernels.attr("MAX_LONG_SIDE") = cuda::kMaxLongSide;
+  kernels.attr("MAX_EXACT_SLOTS") = cuda::kMaxExactSlots;
 #ifdef OCCRL_CUDA_BUILD
   module.attr("cuda") = Kernels(*occrl_cuda_kernels());
   module.attr("CUDA_BUILD") = OCCRL_CUDA_BUILD;

@@ -11,6 +11,7 @@
 
 #define OCCRL_DEVICE inline
 #define OCCRL_HOST_DEVICE inline
+#define OCCRL_DEVICE_TABLE static constexpr
 #define OCCRL_UNROLL
 #define OCCRL_CALLING_LINE __builtin_LINE()
 
@@ -69,6 +70,8 @@ inline bool block_any(bool vote, int line) {
 inline void atomic_min(FailureWord* word, FailureWord value) {
   if (value < *word) *word = value;
 }
+inline int lowest_bit(uint32_t bits) { return __builtin_ctz(bits); }
+inline int count_bits(uint32_t bits) { return __builtin_popcount(bits); }
 inline float half_to_float(uint16_t bits) { return Float16{bits}; }
 // An access to element `index` of an array of `count` elements, each of `bytes` bytes.
 void check_read(const void* array, size_t bytes, int index, int count);

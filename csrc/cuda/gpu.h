@@ -10,6 +10,7 @@
 
 #define OCCRL_DEVICE __device__ __forceinline__
 #define OCCRL_HOST_DEVICE __host__ __device__ __forceinline__
+#define OCCRL_DEVICE_TABLE static __device__ constexpr
 #define OCCRL_UNROLL _Pragma("unroll")
 #define OCCRL_CALLING_LINE 0
 
@@ -46,6 +47,8 @@ OCCRL_DEVICE void block_barrier(int) { __syncthreads(); }
 OCCRL_DEVICE bool block_any(bool vote, int) { return __syncthreads_or(vote); }
 
 OCCRL_DEVICE void atomic_min(FailureWord* word, FailureWord value) { atomicMin(word, value); }
+OCCRL_DEVICE int lowest_bit(uint32_t bits) { return __ffs(bits) - 1; }
+OCCRL_DEVICE int count_bits(uint32_t bits) { return __popc(bits); }
 OCCRL_DEVICE float half_to_float(uint16_t bits) { return __half2float(__ushort_as_half(bits)); }
 OCCRL_DEVICE void check_read(const void*, size_t, int, int) {}
 OCCRL_DEVICE void check_write(const void*, size_t, int, int) {}

@@ -11,6 +11,7 @@
 namespace occrl::cuda {
 
 constexpr int kMaxShortSide = 1 << 12, kMaxLongSide = 1 << 20;
+constexpr int kMaxExactSlots = 10;
 
 // Where work goes. Memory from `allocate` may be reused by later work on the same stream.
 struct Queue {
@@ -47,6 +48,16 @@ struct AssignmentCall {
   FailureWord* failure;
 };
 
+// Outputs are contiguous. Those typed `void` hold doubles for float64 costs, and otherwise floats.
+// A matching has no weights, and a relaxation has only them and `total`.
+struct DoubleMatchingCall {
+  Batch costs;  // Of a floating-point dtype, with at most 32 slots.
+  int64_t *source, *target;
+  void *weights, *total, *lower_bound;
+  int max_nodes;
+  FailureWord* failure;
+};
+
 // A table, so that tests can put the emulator's build of the same sources in its place.
 struct Kernels {
   // Why the kernels cannot run on a device; empty if they can.
@@ -58,6 +69,7 @@ struct Kernels {
                        const Batch& num_cols, const AssignmentCall&);
   // Either all matrices are float64, or none is.
   void (*assign_list)(const Queue&, const std::vector<Matrix>& costs, const AssignmentCall&);
+  void (*double_match)(const Queue&, const DoubleMatchingCall&, bool exact);
 };
 
 }  // namespace occrl::cuda

@@ -81,5 +81,7 @@ def _warn_once(index: int) -> None:
 
 
 def readable(cost: Tensor) -> Tensor:
-    """`cost` itself if it is of a floating-point dtype, and otherwise its values in float64."""
-    return cost.resolve_neg() if cost.dtype in _FLOATS else cost.double()
+    """`cost` itself if the kernels read its dtype, and otherwise its values in a wider one."""
+    if cost.dtype in _FLOATS:
+        return cost.resolve_neg()
+    return cost.float() if cost.is_floating_point() else cost.double()

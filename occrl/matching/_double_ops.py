@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from occrl.matching import _cuda, _cuda_double
 from occrl.matching._arrays import real_array
 from occrl.matching._double import check_shape, match_into, relax_into
 from occrl.matching._tensors import needs_dispatch, on_host, real_tensor, tensor_threads, view
@@ -53,20 +54,29 @@ def _empty_relaxation(cost: Tensor, *_options: object) -> tuple[Tensor, Tensor]:
 def _match(
     cost: Tensor, exact: bool, max_nodes: int, avoid: bool, threads: int | None
 ) -> MatchFields:
+    limit = tensor_threads(threads)
+    if (queue := _cuda.queue_for(cost, avoid)) and _cuda_double.suits(cost.shape, exact):
+        fields = _empty_match(cost)
+        if _cuda_double.match_into(fields, queue, cost, exact, max_nodes, avoid):
+            return fields
     host = on_host(cost)
     source, target, total, bound = fields = _empty_match(host)
     outputs, wide = [field.data_ptr() for field in fields], total.dtype == torch.float64
-    limit = tensor_threads(threads)
     match_into(outputs, view(host), host.shape, wide, exact, max_nodes, avoid, limit)
     device = cost.device
     return source.to(device), target.to(device), total.to(device), bound.to(device)
 
 
 def _relax(cost: Tensor, avoid: bool, threads: int | None) -> tuple[Tensor, Tensor]:
+    limit = tensor_threads(threads)
+    if queue := _cuda.queue_for(cost, avoid):
+        fields = _empty_relaxation(cost)
+        if _cuda_double.relax_into(fields, queue, cost, avoid):
+            return fields
     host = on_host(cost)
     weights, total = _empty_relaxation(host)
     outputs, wide = [weights.data_ptr(), total.data_ptr()], total.dtype == torch.float64
-    relax_into(outputs, view(host), host.shape, wide, avoid, tensor_threads(threads))
+    relax_into(outputs, view(host), host.shape, wide, avoid, limit)
     return weights.to(cost.device), total.to(cost.device)
 
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import hashlib
+import math
 import os
 import subprocess
 import sys
@@ -21,8 +22,6 @@ DEVICES = [
     pytest.param("emulated", marks=pytest.mark.kernels),
     pytest.param("cuda", marks=pytest.mark.gpu),
 ]
-# The most cells in a call, and in a problem, that the shared tests give to each device.
-CELLS = {"emulated": (130_000, 10_000), "cuda": (10**8, 10**8)}
 MOVED = pytest.StashKey()
 
 
@@ -82,6 +81,18 @@ def device(request):
     return open_device(request)
 
 
+def suit(device, arrays, rank):
+    """Whether torch can hold these costs, and the device can solve them in a moment."""
+    if not all(array.dtype.isnative and array.dtype.char in "?bBhHiIlLefd" for array in arrays):
+        return False
+    cells, problem = sum(a.size for a in arrays), max(math.prod(a.shape[-rank:]) for a in arrays)
+    if device == "cuda":
+        return cells <= 10**8
+    if rank == 2:
+        return cells <= 50_000 and problem <= 100 * 100
+    return cells <= 8_000 or cells == problem
+
+
 def to_arrays(result):
     if isinstance(result, torch.Tensor):
         return result.cpu().numpy()
@@ -103,20 +114,13 @@ def backend(request, select_isa, monkeypatch):
     if request.param in core.Isa.__members__:
         return select_isa(request.param)
     monkeypatch.setattr(_cuda_hungarian, "FEW_PROBLEMS", 0)
-    device, (per_call, per_problem) = open_device(request), CELLS[request.param]
-    moved = request.node.stash[MOVED] = []
+    device, moved = open_device(request), request.node.stash.setdefault(MOVED, [])
 
     def on_device(solve, rank):
         def call(cost, **options):
             ragged = isinstance(cost, list) and any(getattr(c, "ndim", 0) == 2 for c in cost)
             arrays = list(map(np.asarray, cost if ragged else [cost]))
-            fits = sum(array.size for array in arrays) <= per_call and all(
-                array.dtype.char in "?bBhHiIlLefd"
-                and array.dtype.isnative
-                and np.prod(array.shape[-rank:]) <= per_problem
-                for array in arrays
-            )
-            if not fits or (isinstance(cost, list) and not cost):
+            if (isinstance(cost, list) and not cost) or not suit(request.param, arrays, rank):
                 return solve(cost, **options)
             moved.append(solve)
             tensors = [torch.from_numpy(np.array(array)).to(device) for array in arrays]

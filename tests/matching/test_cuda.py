@@ -1,15 +1,22 @@
 """The CUDA kernels against the CPU's, in what tests of numpy input do not reach."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
 
-from occrl import hungarian
-from occrl.matching import _cuda, _cuda_hungarian
+from occrl import double_matching, hungarian, relaxed_double_matching
+from occrl.matching import _cuda, _cuda_hungarian, match_offsets
 from occrl.matching._backend import core
 
 # Both sides of each change of group, of threads in a block, and of where the state is kept.
 WIDTHS = [8, 9, 32, 33, 128, 129, 257, 2048, 2049]
+each_double_solver = pytest.mark.parametrize(
+    "solve",
+    [double_matching, partial(double_matching, method="lp"), relaxed_double_matching],
+    ids=["exact", "lp", "relaxed"],
+)
 
 
 def uniform(*shape):
@@ -111,6 +118,15 @@ def test_a_list_of_mixed_shapes_and_dtypes(last, device):
         assert torch.equal(own_rows, hungarian(cost, return_inverse=True)[1])
 
 
+def test_offsets_beyond_32_bits(device):
+    """Untouched pages take no memory on the host."""
+    cost = torch.empty(513, 2048, 2048, dtype=torch.float16, device=device)[::256]
+    cost[:, :2, :2] = torch.eye(2)
+    cost[2, :2, :2] *= -1
+    cols = hungarian(cost, num_rows=2, num_cols=2, on_invalid="avoid")
+    assert cols[:, :2].tolist() == [[1, 0], [1, 0], [0, 1]]
+
+
 def test_the_op_reaches_the_kernels(device):
     cost = uniform(3, 2, 5, 4).to(device)
     assert torch.equal(torch.vmap(hungarian)(cost), hungarian(cost))
@@ -132,6 +148,82 @@ def test_which_problems_go_to_the_cpu(shape, on_invalid, on_device, emulate, mon
     monkeypatch.setattr(_cuda_hungarian, "solve", lambda *_: ["on the device"])
     result = hungarian(torch.ones(()).expand(shape), num_rows=1, on_invalid=on_invalid)
     assert isinstance(result, str) == on_device
+
+
+@each_double_solver
+@pytest.mark.parametrize("dtype", ["float64", "float32", "float16", "bfloat16", "int16"])
+def test_double_matching_of_any_dtype_and_strides(solve, dtype, device):
+    cost = (uniform(5, 2, 6, 3, 8) * 250).to(device, getattr(torch, dtype))
+    cost = cost.permute(1, 2, 3, 0, 4)[:, ::2, ..., 1::2]
+    result = solve(cost)
+    assert {field.device for field in result} == {cost.device}
+    assert result.cost.dtype == (torch.float64 if dtype in ("float64", "int16") else torch.float32)
+    expected = solve(cost.cpu().double().numpy())
+    np.testing.assert_allclose(result[-1].cpu(), expected[-1], rtol=1e-6)
+
+
+@each_double_solver
+@pytest.mark.parametrize("shape", [(0, 2, 3, 3), (2, 0, 3, 3), (2, 0, 0, 4), (0, 0, 0)])
+def test_empty_double_matchings(solve, shape, device):
+    fields = solve(torch.zeros(shape, dtype=torch.float64, device=device))
+    for field, expected in zip(fields, solve(np.zeros(shape)), strict=True):
+        np.testing.assert_array_equal(field.cpu().numpy(), expected, strict=True)
+
+
+@each_double_solver
+@pytest.mark.parametrize("group", ["warp", "block"])
+@pytest.mark.parametrize(
+    ("cells", "value", "text"),
+    [
+        (np.s_[-1, -1, -1], np.nan, "invalid numeric entries"),
+        (np.s_[0, 0, 0], -np.inf, "invalid numeric entries"),
+        (np.s_[1], np.inf, "infeasible"),
+        (np.s_[:, 1:], np.inf, "infeasible"),
+    ],
+)
+def test_bad_double_matchings_are_named_or_marked(solve, group, cells, value, text, device):
+    large = (3, 9, 9) if solve is double_matching else (3, 32, 32)
+    cost = uniform(3, *((2, 3, 3) if group == "warp" else large))
+    cost[1][cells], cost[2] = value, np.nan
+    with pytest.raises(ValueError, match=rf"{text} \(problem 1\)"):
+        solve(cost.to(device))
+    fields = solve(cost.to(device), on_invalid="avoid")
+    for field, expected in zip(fields, solve(cost.numpy(), on_invalid="avoid"), strict=True):
+        np.testing.assert_array_equal(field[1:].cpu(), expected[1:])
+    assert fields.cost[0].isfinite()
+
+
+def test_rounding_is_about_as_good_as_on_the_cpu(device):
+    cost = uniform(60, 7, 7, 7)
+    optimum = double_matching(cost.numpy()).cost
+    on_cpu = double_matching(cost.numpy(), method="lp").cost - optimum
+    on_device = double_matching(cost.to(device), method="lp").cost.cpu().numpy() - optimum
+    assert 0 < on_device.mean() < 1.25 * on_cpu.mean()
+
+
+def test_a_search_that_runs_out_is_left_to_the_cpu(device):
+    """Cells whose indices sum to a multiple of an even size: an LP solution, but no matching."""
+    cost = torch.tensor(np.where(np.indices((6, 6, 6)).sum(0) % 6, np.inf, 1), device=device)
+    with pytest.raises(ValueError, match="infeasible"):
+        double_matching(cost, method="lp")
+    with pytest.raises(RuntimeError, match="max_nodes=2"):
+        double_matching(cost, method="lp", max_nodes=2)
+    assert double_matching(cost, method="lp", max_nodes=2, on_invalid="avoid").cost == np.inf
+
+
+@pytest.mark.parametrize(("slots", "on_device"), [(10, True), (11, False)])
+def test_which_exact_matchings_go_to_the_cpu(slots, on_device, device, monkeypatch):
+    cost = uniform(2, 3, slots)
+    expected = double_matching(cost.numpy()).target.tolist()
+    monkeypatch.setattr(core.CudaKernels if not on_device else core, "double_matching", None)
+    assert double_matching(cost.to(device)).target.tolist() == expected
+
+
+@pytest.mark.parametrize("method", ["hungarian", "lp", "exact"])
+def test_match_offsets(method, device):
+    before, offsets = uniform(2, 6, 4, 2).to(device)
+    match = match_offsets(before, before + offsets, offsets[:, [2, 0]], method=method)
+    assert match.source.tolist() == match.target.tolist() == [[2, 0]] * 6
 
 
 def test_a_build_without_cuda_says_so_once(monkeypatch):

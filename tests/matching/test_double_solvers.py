@@ -10,7 +10,7 @@ from scipy.optimize import LinearConstraint, milp
 from occrl import double_matching, relaxed_double_matching
 from occrl.reference import double_matching as reference
 
-pytestmark = pytest.mark.usefixtures("isa")
+pytestmark = pytest.mark.usefixtures("backend")
 
 
 def geometric(rng, shape, grid=None):
@@ -157,6 +157,7 @@ def test_relaxations_agree_with_highs(kind):
 
 
 @pytest.mark.parametrize("kind", ["uniform", "repeated points", "zero-one", "forbidden ties"])
+@pytest.mark.not_on("emulated")
 def test_the_largest_relaxation(kind):
     shape = (32, 32, 32)
     check_relaxations(problems(kind, shape, 1), relaxed_optima(kind, shape, 1))
