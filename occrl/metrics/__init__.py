@@ -1,5 +1,6 @@
 """Scores for learned representations: arrays in, numbers out."""
 
 from occrl.metrics._disentanglement import linear_disentanglement, mcc
+from occrl.metrics._retrieval import chance_average_precision, mean_average_precision
 
-__all__ = ["linear_disentanglement", "mcc"]
+__all__ = ["chance_average_precision", "linear_disentanglement", "mcc", "mean_average_precision"]
