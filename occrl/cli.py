@@ -27,6 +27,7 @@ Data = Annotated[Path | None, typer.Option(help="Data, for presets that do not g
 @contextmanager
 def _plain_errors() -> Iterator[None]:
     """Report what the user can mend without a traceback."""
+    from occrl.data._extras import MissingExtraError
     from occrl.training import TrainingDivergedError, TrainingInterrupted
 
     try:
@@ -34,7 +35,7 @@ def _plain_errors() -> Iterator[None]:
     except TrainingInterrupted as interruption:
         typer.echo(f"Interrupted: {interruption}", err=True)
         raise typer.Exit(128 + interruption.signal) from None
-    except (ValueError, OSError, TrainingDivergedError) as error:
+    except (ValueError, OSError, TrainingDivergedError, MissingExtraError) as error:
         typer.echo(f"Error: {error}", err=True)
         raise typer.Exit(1) from None
 
@@ -79,6 +80,58 @@ def evaluate(run: Annotated[Path, typer.Argument(help="A run folder.")], data: D
 
     with _plain_errors():
         typer.echo(json.dumps(experiments.evaluate(run, data=data), indent=2))
+
+
+@app.command()
+def transfer(
+    run: Annotated[Path, typer.Argument(help="A run folder.")],
+    varying: Annotated[
+        Path, typer.Option(metavar="IMAGES", help="Sources of the varying factor, such as pose.")
+    ],
+    common: Annotated[
+        Path, typer.Option(metavar="IMAGES", help="Sources of the common factor, such as identity.")
+    ],
+    out: Annotated[
+        Path, typer.Option(help="A .png for every combination; .npy or .npz for pair by pair.")
+    ],
+) -> None:
+    """Combine the factors of images. IMAGES is an image, a folder, an .npy or an .npz."""
+    from occrl.experiments._transfer import transfer_files
+
+    with _plain_errors():
+        transfer_files(run, varying, common, out)
+    typer.echo(f"Wrote {out}")
+
+
+@app.command()
+def render(
+    meshes: Annotated[Path, typer.Argument(help="A folder of meshes, searched at any depth.")],
+    out: Annotated[Path, typer.Option(help="The folder for the views.")],
+    views: Annotated[int, typer.Option(help="Evenly spaced azimuths.")] = 24,
+    elevation: Annotated[float, typer.Option(help="In degrees.")] = 15.0,
+    size: Annotated[int, typer.Option(help="Of an image, in pixels.")] = 128,
+    box: Annotated[
+        int | None, typer.Option(help="Side of the square that an object fits; 100 in 128.")
+    ] = None,
+) -> None:
+    """Render meshes from all around, for the cars and chairs presets. Run it again to resume."""
+    from rich.progress import Progress
+
+    from occrl.data import Turntable, render_meshes
+
+    with _plain_errors(), Progress(transient=True, disable=not sys.stdout.isatty()) as bar:
+        task = bar.add_task("Rendering")
+        rendered = render_meshes(
+            meshes,
+            out,
+            Turntable(views, elevation, size, round(size * 100 / 128) if box is None else box),
+            progress=lambda done, total: bar.update(task, completed=done, total=total),
+        )
+    for path, reason in rendered.skipped.items():
+        typer.echo(f"Skipped {path}: {reason}", err=True)
+    typer.echo(f"Rendered {len(rendered.names)} meshes in {out}; skipped {len(rendered.skipped)}")
+    if not rendered.names:
+        raise typer.Exit(1)
 
 
 @app.command()

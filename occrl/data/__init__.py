@@ -1,5 +1,16 @@
-"""Generated scenes, and reading images."""
+"""Generated scenes, rendered meshes, and reading images."""
 
+from occrl.data._datasets import DataConfig
+from occrl.data._meshes import Rendered, Turntable, render_meshes
 from occrl.data._scenes import LabelledScenes, SceneConfig, SceneGenerator, ScenePairs
 
-__all__ = ["LabelledScenes", "SceneConfig", "SceneGenerator", "ScenePairs"]
+__all__ = [
+    "DataConfig",
+    "LabelledScenes",
+    "Rendered",
+    "SceneConfig",
+    "SceneGenerator",
+    "ScenePairs",
+    "Turntable",
+    "render_meshes",
+]

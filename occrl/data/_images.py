@@ -11,10 +11,12 @@ Picture: TypeAlias = str | os.PathLike[str] | Image.Image | np.ndarray
 Images: TypeAlias = np.ndarray | Sequence[Picture]
 
 
-def read_images(images: Images, size: int) -> tuple[np.ndarray, tuple[int, int]]:
+def read_images(
+    images: Images, size: int, background: str = "white"
+) -> tuple[np.ndarray, tuple[int, int]]:
     """Return RGB uint8 `[N, size, size, 3]`, and the height and width that results should have.
 
-    Those are the images' own if all agree, and otherwise `size`. Transparency becomes white.
+    Those are the images' own if all agree, and otherwise `size`. `background` fills transparency.
     """
     if isinstance(images, str | os.PathLike | Image.Image):
         raise TypeError("expected several images; put a single one in a list")
@@ -29,7 +31,8 @@ def read_images(images: Images, size: int) -> tuple[np.ndarray, tuple[int, int]]
     for index, item in enumerate(images):
         image = _open(item, index)
         shapes.add((image.height, image.width))
-        pixels[index] = np.asarray(_rgb(image).resize((size, size), Image.Resampling.BILINEAR))
+        resized = _rgb(image, background).resize((size, size), Image.Resampling.BILINEAR)
+        pixels[index] = np.asarray(resized)
     return pixels, shapes.pop() if len(shapes) == 1 else (size, size)
 
 
@@ -50,10 +53,11 @@ def _open(item: Picture, index: int) -> Image.Image:
     return Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array)
 
 
-def _rgb(image: Image.Image) -> Image.Image:
+def _rgb(image: Image.Image, background: str) -> Image.Image:
     if image.mode.startswith("I"):
         # Pillow's own conversion clips 16-bit grey where it should scale it.
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        behind = Image.new("RGBA", image.size, background)
+        image = Image.alpha_composite(behind, image.convert("RGBA"))
     return image.convert("RGB")

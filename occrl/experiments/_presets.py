@@ -5,19 +5,27 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from occrl.experiments._factor_presets import FACTOR_PRESETS
+from occrl.factors import FactorsConfig
 from occrl.objects import ObjectsConfig
 from occrl.training._config import override, read_toml
 
+Config: TypeAlias = ObjectsConfig | FactorsConfig
+Source: TypeAlias = str | os.PathLike[str] | Config
+
 DEFAULT_PRESET = "balls"
-PRESETS = {"balls": ObjectsConfig()}
-
-Source: TypeAlias = str | os.PathLike[str] | ObjectsConfig
+PRESETS: dict[str, Config] = {"balls": ObjectsConfig(), **FACTOR_PRESETS}
 
 
-def resolve(source: Source) -> tuple[str, ObjectsConfig]:
+def resolve(source: Source) -> tuple[str, Config]:
     """Return the preset's name and the configuration for a name, a TOML file or a configuration."""
     if isinstance(source, ObjectsConfig):
         return DEFAULT_PRESET, source
+    if isinstance(source, FactorsConfig):
+        alike = (
+            name for name, each in FACTOR_PRESETS.items() if each.data.kind == source.data.kind
+        )
+        return next(alike), source
     if isinstance(source, str) and source in PRESETS:
         return source, PRESETS[source]
     path = Path(source).expanduser()
@@ -30,7 +38,7 @@ def resolve(source: Source) -> tuple[str, ObjectsConfig]:
         raise ValueError(f"{path}: {error}") from None
 
 
-def _from_values(values: Mapping[str, Any]) -> tuple[str, ObjectsConfig]:
+def _from_values(values: Mapping[str, Any]) -> tuple[str, Config]:
     name = str(values.get("preset", DEFAULT_PRESET))
     if name not in PRESETS:
         raise ValueError(f"preset must be one of {', '.join(PRESETS)}, got '{name}'")

@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from occrl.experiments._presets import Source, resolve
-from occrl.objects import ObjectModel, ObjectsConfig, _report
-from occrl.objects._method import ObjectsMethod
+from occrl.experiments import _methods
+from occrl.experiments._methods import AnyMethod, Model
+from occrl.experiments._presets import Config, Source, resolve
 from occrl.report._figures import curves
 from occrl.report._page import Headline, Report, Section
 from occrl.training._config import override, settings_of, to_toml
@@ -26,6 +26,7 @@ _ADJUSTABLE = (
     "train.validate_every",
     "train.checkpoint_every",
     "train.accelerator",
+    "data.path",
     "eval.",
 )
 
@@ -33,7 +34,7 @@ _ADJUSTABLE = (
 class Finished(NamedTuple):
     """A trained model with its folder; only the first process has a report."""
 
-    model: ObjectModel
+    model: Model
     run: RunFolder
     report: Report | None
 
@@ -46,7 +47,7 @@ def train(
     seed: int | None = None,
     overrides: Mapping[str, Any] | None = None,
     resume: bool = False,
-) -> ObjectModel:
+) -> Model:
     """Train a model, score it, and write its run folder.
 
     Args:
@@ -65,15 +66,18 @@ def train(
     return carry_out(preset_or_config, data, out, seed, overrides, resume).model
 
 
-def load(run: PathLike) -> ObjectModel:
-    """Return the trained model in a run folder, on the CPU. No code in the folder is run."""
-    return _open(run).model
+def load(run: PathLike) -> Model:
+    """Return the trained model in a run folder, on the CPU. It runs no code and reads no data."""
+    folder, config = _open(run)
+    return _restore(_methods.untrained(config), folder)
 
 
 def evaluate(run: PathLike, *, data: PathLike | None = None) -> dict[str, Any]:
     """Score a run's model on held-out data, as `metrics.json` does. Nothing is written."""
-    _refuse_data(data)
-    return _report.evaluate(_open(run))
+    folder, config = _open(run)
+    method = _methods.build(override(config, _methods.data_settings(config, data)))
+    _restore(method.model, folder)
+    return _methods.evaluate(method)
 
 
 def carry_out(
@@ -85,14 +89,14 @@ def carry_out(
     resume: bool,
 ) -> Finished:
     """Do the work of `train`."""
-    _refuse_data(data)
     preset, config = resolve(source)
     changes = {**(overrides or {}), **({} if seed is None else {"seed": seed})}
+    changes |= _methods.data_settings(config, data)
     requested = override(config, changes)
     run = _choose_folder(source, preset, out, resume)
     continuing = resume and run.config.exists()
     config = _continuation(run, source, requested, changes) if continuing else requested
-    method = ObjectsMethod(config)
+    method = _methods.build(config)
     # Joining waits for every process, so all have chosen the folder before one writes to it.
     fabric = launch(config.train)
     settings = to_toml(preset, config)
@@ -105,11 +109,6 @@ def carry_out(
     method.module.eval()
     report = _publish(method, outcome, run, settings) if fabric.is_global_zero else None
     return Finished(method.model, run, report)
-
-
-def _refuse_data(data: PathLike | None) -> None:
-    if data is not None:
-        raise ValueError("this preset generates its own scenes, so it takes no data")
 
 
 def _choose_folder(source: Source, preset: str, out: PathLike | None, resume: bool) -> RunFolder:
@@ -129,10 +128,12 @@ def _choose_folder(source: Source, preset: str, out: PathLike | None, resume: bo
 
 
 def _continuation(
-    run: RunFolder, source: Source, requested: ObjectsConfig, changes: Mapping[str, Any]
-) -> ObjectsConfig:
+    run: RunFolder, source: Source, requested: Config, changes: Mapping[str, Any]
+) -> Config:
     """Return the run's own settings, with those changes that leave it the same run."""
-    _, saved = resolve(run.config)
+    preset, saved = resolve(run.config)
+    if type(saved) is not type(requested):
+        raise ValueError(f"cannot resume {run.path} with another method: it is a run of {preset}")
     # A preset's name asks for nothing in particular, whereas a file or an object is complete.
     named = isinstance(source, str) and not Path(source).expanduser().is_file()
     config = override(saved, changes) if named else requested
@@ -145,9 +146,9 @@ def _continuation(
     return config
 
 
-def _publish(method: ObjectsMethod, outcome: Outcome, run: RunFolder, settings: str) -> Report:
-    run.save_weights(method.module)
-    metrics, report = _report.review(method)
+def _publish(method: AnyMethod, outcome: Outcome, run: RunFolder, settings: str) -> Report:
+    run.save_weights(method.model.module)
+    metrics, report = _methods.review(method)
     steps = method.config.train.steps
     run.save_metrics({**metrics, "steps": steps, "training_seconds": round(outcome.seconds, 1)})
     time = Headline("Training", f"{outcome.seconds:,.0f} s", f"{steps:,} steps")
@@ -164,11 +165,14 @@ def _publish(method: ObjectsMethod, outcome: Outcome, run: RunFolder, settings: 
     return report
 
 
-def _open(path: PathLike) -> ObjectsMethod:
+def _open(path: PathLike) -> tuple[RunFolder, Config]:
     run = RunFolder(path)
     if not run.config.is_file():
         raise FileNotFoundError(f"{run.path} is not a run folder: it has no {run.config.name}")
-    method = ObjectsMethod(resolve(run.config)[1])
-    run.load_weights(method.module)
-    method.module.eval()
-    return method
+    return run, resolve(run.config)[1]
+
+
+def _restore(model: Model, run: RunFolder) -> Model:
+    run.load_weights(model.module)
+    model.module.eval()
+    return model

@@ -1,0 +1,75 @@
+"""The presets of the method of split features."""
+
+from occrl.factors import FactorsConfig
+from occrl.training._config import override
+
+PAPER_OBJECTIVE = {
+    "model.discriminator": "stacked",
+    "loss.adversarial_weight": 1.0,
+    "loss.non_saturating": False,
+    "loss.varying_noise": 0.0,
+    "loss.varying_penalty": 0.0,
+}
+"""Equation 8 as it is printed, with no addition."""
+
+_DIGITS = FactorsConfig()
+_MNIST = override(
+    _DIGITS,
+    {
+        "data": {"kind": "mnist", "image_size": 28},
+        "loss": {"adversarial_weight": 10, "varying_penalty": 0.1},
+    },
+)
+_SPRITES = override(
+    _DIGITS,
+    {
+        "data": {"kind": "sprites", "image_size": 60, "test_fraction": 0.15},
+        "model": {"common": 448, "stages": 4, "normalization": "instance"},
+        "train": {"batch_size": 16},
+    },
+)
+_CHAIRS = override(
+    _DIGITS,
+    {
+        "data": {"kind": "views", "category": "chair", "image_size": 32, "recolour": True},
+        "model": {"varying": 128, "common": 128, "stages": 3, "normalization": "instance"},
+        "train": {"batch_size": 16},
+        "eval": {"pairs": 1000, "classifier_steps": 200},
+    },
+)
+# The first seed that parts neither pair of near-duplicates among the 30 cars of the documentation.
+_CARS = override(_CHAIRS, {"data": {"category": "car", "split_seed": 4}})
+
+
+def _full_size(preset: FactorsConfig, **settings: dict[str, float]) -> FactorsConfig:
+    # The paper gives no widths and no schedule. These widths, and the rate, are DCGAN's.
+    unstated = {
+        "model": {"width": 64, "discriminator_width": 64, "discriminator_depth": 2},
+        "train": {"steps": 100_000, "batch_size": 64, "learning_rate": 2e-4},
+        "train.validate_every": 2000,
+        "train.checkpoint_every": 2000,
+        "eval.classifier_steps": 3000,
+    }
+    stated = {**PAPER_OBJECTIVE, "model.normalization": "instance", "data.recolour": False}
+    return override(override(preset, unstated | stated), settings)
+
+
+def _shapenet(preset: FactorsConfig, test_fraction: float) -> FactorsConfig:
+    return _full_size(
+        preset,
+        data={"image_size": 128, "test_fraction": test_fraction, "validation_fraction": 0.01},
+        model={"varying": 1024, "common": 1024, "stages": 5},
+    )
+
+
+FACTOR_PRESETS = {
+    "digits": _DIGITS,
+    "mnist": _MNIST,
+    "sprites": _SPRITES,
+    "cars": _CARS,
+    "chairs": _CHAIRS,
+    "mnist-paper": _full_size(_MNIST, model={"stages": 3}),
+    "sprites-paper": _full_size(_SPRITES, data={"published_split": True}),
+    "cars-paper": _shapenet(_CARS, 0.09),
+    "chairs-paper": _shapenet(_CHAIRS, 0.48),
+}

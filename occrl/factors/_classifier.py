@@ -1,0 +1,42 @@
+"""A classifier that judges transfers. It is apart from the model, and learns from real images."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import nn
+
+from occrl.factors._networks import Encoder, to_tensor
+from occrl.training._random import Stream, seeded_weights, stream
+
+_BATCH = 64
+_RATE = 4e-3
+_SIDE = 32
+
+
+@torch.enable_grad()
+def train_classifier(
+    images: np.ndarray, labels: np.ndarray, steps: int
+) -> Callable[[np.ndarray], np.ndarray]:
+    """Return a function from uint8 images `[N, S, S, C]` to labels, whatever the run's seed."""
+    _, size, _, channels = images.shape
+    shrink = -(-size // _SIDE)
+    with seeded_weights(0):
+        encoder = Encoder(channels, -(-size // shrink), labels.max() + 1, width=16, stages=2)
+    network = nn.Sequential(nn.AvgPool2d(shrink, ceil_mode=True), encoder)
+    optimizer = torch.optim.Adam(network.parameters(), _RATE, fused=True)
+    rng, cpu = stream(Stream.CALIBRATION), torch.device("cpu")
+    for step in range(steps):
+        optimizer.param_groups[0]["lr"] = _RATE * (1 - step / steps)
+        rows = rng.integers(len(images), size=_BATCH)
+        optimizer.zero_grad()
+        logits = network(to_tensor(images[rows], cpu))
+        nn.functional.cross_entropy(logits, torch.from_numpy(labels[rows])).backward()
+        optimizer.step()
+
+    @torch.no_grad()
+    def classify(pixels: np.ndarray) -> np.ndarray:
+        batches = np.split(pixels, range(_BATCH, len(pixels), _BATCH))
+        return torch.cat([network(to_tensor(each, cpu)).argmax(dim=1) for each in batches]).numpy()
+
+    return classify

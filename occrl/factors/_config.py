@@ -1,0 +1,123 @@
+"""The settings of the method of split features. Those marked as additions are not in the paper."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+from occrl.data._datasets import DataConfig
+from occrl.training import TrainConfig
+from occrl.training._config import require_between
+
+Normalization: TypeAlias = Literal["none", "batch", "instance"]
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    """The networks.
+
+    Attributes:
+        varying: width of the varying feature.
+        common: width of the common feature.
+        stages: how often each network halves, or doubles, the image's side.
+        width: channels of the encoder's first stage and the decoder's last. Each deeper stage
+            has twice as many, up to eight times this.
+        normalization: in the encoder and the decoder.
+        discriminator: "stacked" is the paper's. "matching" is an addition, which embeds each
+            image of a pair and compares the embeddings. "labels" is that of Mathieu et al.,
+            and selects their whole objective.
+        discriminator_width: channels of the discriminator's first stage.
+        discriminator_depth: convolutions in each stage of the stacked discriminator.
+    """
+
+    varying: int = 64
+    common: int = 64
+    stages: int = 2
+    width: int = 16
+    normalization: Normalization = "none"
+    discriminator: Literal["matching", "stacked", "labels"] = "matching"
+    discriminator_width: int = 8
+    discriminator_depth: int = 1
+
+    def __post_init__(self) -> None:
+        require_between(self, 1, 8192, "varying", "common")
+        require_between(self, 1, 512, "width", "discriminator_width")
+        require_between(self, 1, 8, "stages", "discriminator_depth")
+
+
+@dataclass(frozen=True)
+class LossConfig:
+    """The objective. Squared errors are summed over an image's values, which run from 0 to 1.
+
+    Attributes:
+        adversarial_weight: λ of equation 8; 0 trains the autoencoder alone.
+        non_saturating: addition. The generator maximises log Dsc, where equation 8 has it
+            minimise log(1 - Dsc).
+        varying_noise: addition. Standard deviation of noise on the varying feature in training.
+        varying_penalty: addition. Weight of the varying feature's squared length. Together with
+            the noise, it puts a price on what that feature carries.
+        kl_weight: of the divergence from the prior, for Mathieu et al. only.
+    """
+
+    adversarial_weight: float = 0.7
+    non_saturating: bool = True
+    varying_noise: float = 0.5
+    varying_penalty: float = 0.005
+    kl_weight: float = 1.0
+
+    def __post_init__(self) -> None:
+        require_between(self, 0, math.inf, "adversarial_weight", "kl_weight")
+        require_between(self, 0, math.inf, "varying_noise", "varying_penalty")
+
+
+@dataclass(frozen=True)
+class EvalConfig:
+    """How much held-out data is scored.
+
+    Attributes:
+        pairs: transfers between test images of different groups.
+        images: most test images that are ranked for mAP.
+        classifier_steps: for the separate classifier that judges the transfers.
+    """
+
+    pairs: int = 2000
+    images: int = 2000
+    classifier_steps: int = 600
+
+    def __post_init__(self) -> None:
+        require_between(self, 8, 1_000_000, "pairs", "images")
+        require_between(self, 1, math.inf, "classifier_steps")
+
+
+_TRAIN = TrainConfig(
+    steps=1200,
+    batch_size=32,
+    learning_rate=2e-3,
+    warmup_steps=50,
+    clip_norm=0.0,
+    validate_every=250,
+)
+
+
+@dataclass(frozen=True)
+class FactorsConfig:
+    """Everything that determines a run."""
+
+    seed: int = 0
+    data: DataConfig = field(default_factory=DataConfig)
+    model: ModelConfig = field(default_factory=ModelConfig)
+    loss: LossConfig = field(default_factory=LossConfig)
+    train: TrainConfig = _TRAIN
+    eval: EvalConfig = field(default_factory=EvalConfig)
+
+    def __post_init__(self) -> None:
+        require_between(self, 0, 2**63 - 1, "seed")
+        if self.train.batch_size < 2:
+            raise ValueError(
+                "train.batch_size must be at least 2: a triplet's third image comes from "
+                "another pair of the batch"
+            )
+        if self.data.image_size <= 2**self.model.stages:
+            raise ValueError(
+                f"model.stages is {self.model.stages}, which leaves a single pixel of "
+                f"data.image_size = {self.data.image_size}; use fewer stages"
+            )

@@ -1,0 +1,73 @@
+"""The method of split features, in the form that the training loop takes."""
+
+import torch
+from torch import Tensor, nn
+
+from occrl.data._datasets import load_splits
+from occrl.factors._config import FactorsConfig
+from occrl.factors._discriminators import (
+    LabelDiscriminator,
+    MatchingDiscriminator,
+    StackedDiscriminator,
+)
+from occrl.factors._model import FactorModel
+from occrl.factors._networks import SplitAutoencoder
+from occrl.factors._objectives import draw_pairs, mathieu_step, pair_step
+from occrl.factors._shortcut import shortcut_score
+from occrl.training._loop import Step
+from occrl.training._random import seeded_weights
+
+_BETAS = (0.5, 0.99)
+_VALIDATION_PAIRS = 200
+
+
+def untrained_model(config: FactorsConfig) -> FactorModel:
+    with seeded_weights(config.seed):
+        network = SplitAutoencoder(
+            config.model, channels=config.data.channels, image_size=config.data.image_size
+        )
+    return FactorModel(network, config)
+
+
+class FactorsMethod:
+    """Trains a `SplitAutoencoder` against a discriminator. It is built untrained, from the seed."""
+
+    def __init__(self, config: FactorsConfig) -> None:
+        self.config = config
+        self.data = load_splits(config.data)
+        self.model = untrained_model(config)
+        # Another seed, or its first layers would start as copies of the encoder's.
+        with seeded_weights(config.seed + 2**63):
+            self.critic = self._discriminator()
+        self.module = nn.ModuleDict(
+            {"autoencoder": self.model.module, "discriminator": self.critic}
+        )
+
+    def _discriminator(self) -> nn.Module:
+        model, data = self.config.model, self.config.data
+        shape = {"channels": data.channels, "image_size": data.image_size}
+        if model.discriminator == "labels":
+            return LabelDiscriminator(model, groups=len(self.data.train.names), **shape)
+        if model.discriminator == "stacked":
+            return StackedDiscriminator(model, **shape)
+        return MatchingDiscriminator(model, **shape)
+
+    def optimizers(self) -> dict[str, torch.optim.Optimizer]:
+        rate = self.config.train.learning_rate
+        return {
+            name: torch.optim.Adam(network.parameters(), rate, _BETAS, fused=True)
+            for name, network in self.module.items()
+        }
+
+    def step(self, step: Step) -> dict[str, Tensor]:
+        count, recolour = self.config.train.batch_size, self.config.data.recolour
+        pairs = draw_pairs(self.data.train, count, step, recolour=recolour)
+        take = mathieu_step if self.config.model.discriminator == "labels" else pair_step
+        return take(self.model.module, self.critic, pairs, self.config.loss, step)
+
+    def validate(self) -> dict[str, float]:
+        data = self.data.validation
+        score = shortcut_score(
+            self.model.transfer, data.images, data.groups, pairs=_VALIDATION_PAIRS
+        )
+        return {"shortcut": score}

@@ -1,0 +1,169 @@
+"""The encoder and the decoder of section 3.4: DCGAN's, with fully connected ends."""
+
+import itertools
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from occrl.factors._config import ModelConfig, Normalization
+
+SLOPE = 0.2
+
+
+class Features(NamedTuple):
+    """The two parts of the feature of N images, `[N, varying]` and `[N, common]`."""
+
+    varying: Tensor
+    common: Tensor
+
+
+def to_tensor(pixels: np.ndarray, device: torch.device) -> Tensor:
+    """From uint8 `[N, H, W, C]` to the networks' form."""
+    return torch.from_numpy(pixels.copy()).to(device).permute(0, 3, 1, 2) / 255
+
+
+def stage_widths(width: int, stages: int) -> list[int]:
+    return [width * min(2**stage, 8) for stage in range(stages)]
+
+
+def _normalization(kind: Normalization, channels: int) -> nn.Module:
+    if kind == "instance":
+        # One group for each channel is instance normalisation, with a channels-last kernel.
+        return nn.GroupNorm(channels, channels)
+    return nn.BatchNorm2d(channels) if kind == "batch" else nn.Identity()
+
+
+def _upsampling(before: int, after: int) -> nn.Module:
+    """A transposed convolution that starts as bilinear interpolation of mixed channels.
+
+    Random kernels would draw a chequerboard that takes thousands of steps to unlearn.
+    """
+    layer = nn.ConvTranspose2d(before, after, 4, 2, 1)
+    taps = torch.tensor([0.25, 0.75, 0.75, 0.25])
+    mixing = torch.randn(before, after, 1, 1) / before**0.5 / 2
+    with torch.no_grad():
+        layer.weight.copy_(mixing * taps[:, None] * taps)
+    return layer
+
+
+class Encoder(nn.Module):
+    """Strided convolutions and a linear layer, from images `[N, C, S, S]` to `[N, outputs]`."""
+
+    def __init__(
+        self,
+        channels: int,
+        image_size: int,
+        outputs: int,
+        *,
+        width: int,
+        stages: int,
+        normalization: Normalization = "none",
+    ) -> None:
+        super().__init__()
+        side = math.ceil(image_size / 2**stages)
+        self.padding = side * 2**stages - image_size
+        widths = stage_widths(width, stages)
+        # As in DCGAN the first stage is not normalised, so absolute colour gets through it.
+        layers = [nn.Conv2d(channels, width, 4, 2, 1), nn.LeakyReLU(SLOPE, inplace=True)]
+        for before, after in itertools.pairwise(widths):
+            layers += [
+                nn.Conv2d(before, after, 4, 2, 1),
+                _normalization(normalization, after),
+                nn.LeakyReLU(SLOPE, inplace=True),
+            ]
+        self.stages = nn.Sequential(*layers)
+        self.end = nn.Linear(widths[-1] * side**2, outputs)
+
+    def forward(self, images: Tensor) -> Tensor:
+        centred = 2 * images - 1
+        if self.padding:
+            centred = nn.functional.pad(centred, (0, self.padding, 0, self.padding), "replicate")
+        maps = self.stages(centred.contiguous(memory_format=torch.channels_last))
+        return self.end(maps.permute(0, 2, 3, 1).flatten(1))
+
+
+class Decoder(nn.Module):
+    """A linear layer and transposed convolutions, from `[N, inputs]` to images from 0 to 1."""
+
+    def __init__(
+        self,
+        inputs: int,
+        channels: int,
+        image_size: int,
+        *,
+        width: int,
+        stages: int,
+        normalization: Normalization = "none",
+    ) -> None:
+        super().__init__()
+        self.image_size, self.side = image_size, math.ceil(image_size / 2**stages)
+        widths = stage_widths(width, stages)[::-1]
+        self.start = nn.Linear(inputs, widths[0] * self.side**2)
+        layers: list[nn.Module] = []
+        for before, after in itertools.pairwise([*widths, channels]):
+            layers += [
+                _normalization(normalization, before),
+                nn.LeakyReLU(SLOPE),
+                _upsampling(before, after),
+            ]
+        self.stages = nn.Sequential(*layers)
+
+    def forward(self, features: Tensor) -> Tensor:
+        maps = self.start(features).unflatten(1, (self.side, self.side, -1)).permute(0, 3, 1, 2)
+        values = self.stages(maps)[..., : self.image_size, : self.image_size].float() + 0.5
+        # The gradient passes the clamp. A sigmoid's vanishes on a plain black or white background,
+        # and the decoder then stays at a blank image.
+        return _Clamp.apply(values)
+
+
+class _Clamp(torch.autograd.Function):
+    """Clamps to [0, 1], and passes every gradient but those that push a value further out."""
+
+    @staticmethod
+    def forward(ctx: Any, values: Tensor) -> Tensor:
+        clamped = values.clamp(0, 1)
+        ctx.save_for_backward(values - clamped)
+        return clamped
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        (excess,) = ctx.saved_tensors
+        return gradient * (gradient * excess >= 0)
+
+
+class SplitAutoencoder(nn.Module):
+    """An autoencoder whose feature has a varying part and a common part.
+
+    Images are floats from 0 to 1, `[N, channels, image_size, image_size]`, of any size.
+    """
+
+    def __init__(self, config: ModelConfig, *, channels: int, image_size: int) -> None:
+        super().__init__()
+        self.config, self.channels, self.image_size = config, channels, image_size
+        total = config.varying + config.common
+        # The encoder of Mathieu et al. also gives the varying feature's log variance.
+        spread = config.varying if config.discriminator == "labels" else 0
+        self._parts = [config.varying, config.common, spread]
+        shape: dict[str, Any] = {
+            "width": config.width,
+            "stages": config.stages,
+            "normalization": config.normalization,
+        }
+        self.encoder = Encoder(channels, image_size, total + spread, **shape)
+        self.decoder = Decoder(total, channels, image_size, **shape)
+
+    def encode(self, images: Tensor) -> Features:
+        """Enc: return each image's varying and common feature."""
+        return self.posterior(images)[0]
+
+    def posterior(self, images: Tensor) -> tuple[Features, Tensor]:
+        """Return the features, and the varying one's log variance, which may have no columns."""
+        varying, common, log_variance = self.encoder(images).float().split(self._parts, dim=1)
+        return Features(varying, common), log_variance
+
+    def decode(self, varying: Tensor, common: Tensor) -> Tensor:
+        """Dec: draw the images that have these features."""
+        return self.decoder(torch.cat([varying, common], dim=1))
