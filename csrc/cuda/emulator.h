@@ -67,6 +67,10 @@ inline bool block_any(bool vote, int line) {
   return emulator::meet(emulator::Collective::kBlockAny, 0, vote, 0, line);
 }
 
+template <class T>
+T read_input(const char* address) {
+  return *reinterpret_cast<const T*>(address);
+}
 inline void atomic_min(FailureWord* word, FailureWord value) {
   if (value < *word) *word = value;
 }

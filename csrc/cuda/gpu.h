@@ -46,6 +46,11 @@ OCCRL_DEVICE uint32_t warp_min(uint32_t value, int) {
 OCCRL_DEVICE void block_barrier(int) { __syncthreads(); }
 OCCRL_DEVICE bool block_any(bool vote, int) { return __syncthreads_or(vote); }
 
+// Global memory that no thread writes during the launch.
+template <class T>
+OCCRL_DEVICE T read_input(const char* address) {
+  return __ldg(reinterpret_cast<const T*>(address));
+}
 OCCRL_DEVICE void atomic_min(FailureWord* word, FailureWord value) { atomicMin(word, value); }
 OCCRL_DEVICE int lowest_bit(uint32_t bits) { return __ffs(bits) - 1; }
 OCCRL_DEVICE int count_bits(uint32_t bits) { return __popc(bits); }

@@ -58,22 +58,24 @@ struct Span {
   }
 };
 
-// Lays arrays out in a group's memory. With no memory, it only measures them.
+// Lays arrays out in a group's memory. With no memory, it only measures them. A flag tells the
+// two apart, because after a test for null nvcc no longer knows that a pointer is to shared memory.
 struct Arena {
   char* base = nullptr;
+  bool has_memory = false;
   size_t used = 0;
 
   template <class T>
   OCCRL_HOST_DEVICE Span<T> take(int count) {
     const size_t start = used;
     used += divide_up<size_t>(count * sizeof(T), 8) * 8;
-    return {base ? reinterpret_cast<T*>(base + start) : nullptr, count};
+    return {has_memory ? reinterpret_cast<T*>(base + start) : nullptr, count};
   }
 };
 
 // A candidate in a search for the least value, which is never NaN. The lower tag wins a tie.
 template <class Real>
-struct Tagged {
+struct alignas(2 * sizeof(Real)) Tagged {
   Real value = kInf<Real>;
   uint32_t tag = ~0u;
 
@@ -164,32 +166,27 @@ class Block {
   }
 
   OCCRL_DEVICE double sum(double value, int line = OCCRL_CALLING_LINE) {
-    const Span<double> sums = gather(Warp<32>().sum(value, line), line);
-    value = 0;
-    for (int warp = 0; warp < sums.size; ++warp) value += sums[warp];
-    return value;
+    const Warp<32> warp;
+    return warp.sum(exchange(warp.sum(value, line), 0.0, line), line);
   }
 
   template <class Real>
   OCCRL_DEVICE Tagged<Real> least(Tagged<Real> mine, int line = OCCRL_CALLING_LINE) {
-    const Span<Tagged<Real>> winners = gather(Warp<32>().least(mine, line), line);
-    Tagged<Real> best;
-    for (int warp = 0; warp < winners.size; ++warp) {
-      const Tagged<Real> winner = winners[warp];
-      best.offer(winner.value, winner.tag);
-    }
-    return best;
+    const Warp<32> warp;
+    return warp.least(exchange(warp.least(mine, line), {}, line), line);
   }
 
  private:
-  // Each warp's value. Two buffers take turns, so that one barrier for each call is enough.
+  // Gives lane w of every warp the value of warp w. Two buffers take turns, so that one barrier for
+  // each call is enough.
   template <class T>
-  OCCRL_DEVICE Span<T> gather(T value, int line) {
+  OCCRL_DEVICE T exchange(T value, T neutral, int line) {
     buffer_ = kSharedBytes / 2 - buffer_;
-    const Span<T> values{reinterpret_cast<T*>(shared_memory() + buffer_), size() / 32};
-    if (lane() % 32 == 0) values.set(lane() / 32, value);
+    const Span<T> values{reinterpret_cast<T*>(shared_memory() + buffer_), size() >> 5};
+    const int in_warp = lane() & 31;
+    if (in_warp == 0) values.set(lane() >> 5, value);
     barrier(line);
-    return values;
+    return in_warp < values.size ? values[in_warp] : neutral;
   }
 
   int buffer_ = 0;

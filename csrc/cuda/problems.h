@@ -27,7 +27,7 @@ struct EachProblem {
                                                     : shared_memory() + Group::kSharedBytes +
                                                           group.index_in_block() * bytes;
     for (int64_t index = first; index < count; index += grid_blocks() * per_block) {
-      solver.solve(group, Arena{memory}, index);
+      solver.solve(group, Arena{memory, true}, index);
       group.barrier();
     }
   }
@@ -60,11 +60,11 @@ template <class Stored, int N>
 OCCRL_DEVICE void load(DType dtype, const char* const (&cells)[N], Stored (&values)[N]) {
   if (sizeof(Stored) == 8 || dtype == DType::kFloat32) {
     OCCRL_UNROLL
-    for (int k = 0; k < N; ++k) values[k] = *reinterpret_cast<const Stored*>(cells[k]);
+    for (int k = 0; k < N; ++k) values[k] = read_input<Stored>(cells[k]);
   } else {
     OCCRL_UNROLL
     for (int k = 0; k < N; ++k) {
-      const uint16_t bits = *reinterpret_cast<const uint16_t*>(cells[k]);
+      const uint16_t bits = read_input<uint16_t>(cells[k]);
       const float half = half_to_float(bits), brain = bits_as<float>(uint32_t{bits} << 16);
       values[k] = dtype == DType::kFloat16 ? half : brain;
     }
