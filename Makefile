@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 NATIVE := $(shell find csrc -type f ! -name "*.cmake")
 
-.PHONY: demo test lint format sanitize triton-compile bench clean
+.PHONY: demo test lint format sanitize triton-compile gpu-check bench clean
 
 demo: $(VENV)/.installed
 	$(BIN)/occrl train balls $(ARGS)
@@ -40,6 +40,11 @@ triton-compile: $(VENV)/.with-test build/triton-3.6
 
 build/triton-3.6: | $(BIN)/python
 	$(PIP) --no-deps --target $@ 'triton==3.6.*'
+
+# Unlike the other targets, this uses $(PYTHON)'s own packages and installs none: see docs/cuda.md.
+GPU_REPORT ?= build/gpu-check.md
+gpu-check:
+	.ci/gpu-check $(PYTHON) $(GPU_REPORT)
 
 bench: $(VENV)/.with-bench
 	$(BIN)/pytest --quiet --benchmark-quiet $(or $(ARGS),benchmarks)

@@ -2,7 +2,6 @@
 
 from fractions import Fraction
 
-import lap
 import numpy as np
 import pytest
 import scipy.optimize
@@ -214,6 +213,7 @@ def test_an_infinite_limit_matches_most_rows():
 
 @pytest.mark.parametrize("family", ["uniform", "geometric", "tied"])
 def test_limits_agree_with_lap(family):
+    lap = pytest.importorskip("lap")
     rng = np.random.default_rng(10)
     for shape in rng.choice(SIDES, (60, 2)):
         cost = FAMILIES[family](rng, tuple(shape)).astype(np.float64)
