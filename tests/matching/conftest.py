@@ -39,7 +39,7 @@ def compile_emulator():
         with FileLock(library.with_suffix(".lock")):
             if not library.exists():
                 command = [os.environ.get("CXX", "c++"), "-std=c++17", "-shared", "-fPIC", *flags]
-                command += ["-fvisibility=hidden", "-fno-gnu-unique", "-fcf-protection=none"]
+                command += ["-fvisibility=hidden", "-fcf-protection=none"]
                 command += ["-I", csrc, "-o", library, "-x", "c++"]
                 command += [csrc / "cuda" / "kernels.cu", csrc / "cuda" / "emulator.cpp"]
                 subprocess.run(command, check=True, env={**os.environ, "LD_PRELOAD": ""})
