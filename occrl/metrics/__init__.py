@@ -2,5 +2,12 @@
 
 from occrl.metrics._disentanglement import linear_disentanglement, mcc
 from occrl.metrics._retrieval import chance_average_precision, mean_average_precision
+from occrl.metrics._segmentation import foreground_ari
 
-__all__ = ["chance_average_precision", "linear_disentanglement", "mcc", "mean_average_precision"]
+__all__ = [
+    "chance_average_precision",
+    "foreground_ari",
+    "linear_disentanglement",
+    "mcc",
+    "mean_average_precision",
+]

@@ -25,6 +25,11 @@ def linear_disentanglement(predicted: ArrayLike, true: ArrayLike) -> float:
     scores are averaged. The score is 1 when the two agree up to an affine map, and about 0,
     possibly below, when they are unrelated. A constant true column counts as 0.
     """
+    return float(explained_variance(predicted, true).mean())
+
+
+def explained_variance(predicted: ArrayLike, true: ArrayLike) -> np.ndarray:
+    """Return each true column's part in `linear_disentanglement`: its held-out R²."""
     predicted, true = _tables(predicted, true)
     half = len(true) // 2
     design = np.column_stack([_standardise(predicted), np.ones(len(true))])
@@ -32,7 +37,7 @@ def linear_disentanglement(predicted: ArrayLike, true: ArrayLike) -> float:
     held_out = true[half:]
     error = np.square(design[half:] @ weights - held_out).mean(axis=0)
     varies = np.ptp(held_out, axis=0) > 0
-    return float((1 - error[varies] / held_out.var(axis=0)[varies]).sum() / true.shape[1])
+    return 1 - np.divide(error, held_out.var(axis=0), out=np.ones_like(error), where=varies)
 
 
 def pair_columns(predicted: ArrayLike, true: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
