@@ -6,21 +6,24 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from occrl.experiments._factor_presets import FACTOR_PRESETS
+from occrl.experiments._object_presets import OBJECT_PRESETS
 from occrl.factors import FactorsConfig
-from occrl.objects import ObjectsConfig
+from occrl.objects import ConvNetConfig, ObjectsConfig
 from occrl.training._config import override, read_toml
 
-Config: TypeAlias = ObjectsConfig | FactorsConfig
+Config: TypeAlias = ObjectsConfig | ConvNetConfig | FactorsConfig
 Source: TypeAlias = str | os.PathLike[str] | Config
 
 DEFAULT_PRESET = "balls"
-PRESETS: dict[str, Config] = {"balls": ObjectsConfig(), **FACTOR_PRESETS}
+PRESETS: dict[str, Config] = {**OBJECT_PRESETS, **FACTOR_PRESETS}
 
 
 def resolve(source: Source) -> tuple[str, Config]:
     """Return the preset's name and the configuration for a name, a TOML file or a configuration."""
     if isinstance(source, ObjectsConfig):
         return DEFAULT_PRESET, source
+    if isinstance(source, ConvNetConfig):
+        return "convnet", source
     if isinstance(source, FactorsConfig):
         alike = (
             name for name, each in FACTOR_PRESETS.items() if each.data.kind == source.data.kind

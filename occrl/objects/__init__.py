@@ -1,11 +1,14 @@
 """Object-centric causal representation learning (Mansouri, Hartford, Ahuja and Bengio)."""
 
 from occrl.objects._config import LossConfig, ModelConfig, ObjectsConfig
-from occrl.objects._losses import latent_loss, match_slots, total_offset_loss
+from occrl.objects._convnet import ConvNetConfig, ConvNetModel
+from occrl.objects._losses import latent_loss, match_slots, offset_loss, total_offset_loss
 from occrl.objects._model import ObjectEncoding, ObjectModel
 from occrl.objects._network import ObjectNetwork, Slots
 
 __all__ = [
+    "ConvNetConfig",
+    "ConvNetModel",
     "LossConfig",
     "ModelConfig",
     "ObjectEncoding",
@@ -15,5 +18,6 @@ __all__ = [
     "Slots",
     "latent_loss",
     "match_slots",
+    "offset_loss",
     "total_offset_loss",
 ]

@@ -1,19 +1,22 @@
 """Scores on held-out scenes."""
 
-from typing import NamedTuple
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from occrl.data import SceneGenerator
-from occrl.matching import hungarian
-from occrl.metrics import linear_disentanglement, mcc
+from occrl.data import LabelledScenes, SceneConfig, SceneGenerator
+from occrl.matching import hungarian, match_offsets
+from occrl.metrics import foreground_ari, linear_disentanglement, mcc
+from occrl.metrics._disentanglement import explained_variance, pair_columns
 from occrl.objects._model import ObjectModel
 
-_SCENES_AT_ONCE = 50
+_SCENES_AT_ONCE = 48
 
 
 class Aligned(NamedTuple):
-    """Every object of N scenes, beside the slot that it was given."""
+    """Every object of N scenes, beside the slot that its mask was given."""
 
     predicted: np.ndarray
     """`[N, k, d]`."""
@@ -21,6 +24,27 @@ class Aligned(NamedTuple):
     """`[N, k, d]`."""
     iou: np.ndarray
     """`[N, k]`: intersection over union of the object's pixels and those that its slot wins."""
+    ari: np.ndarray
+    """`[N]`: the foreground ARI of the scene's batch, so that the mean is that of all scenes."""
+    slots: np.ndarray
+    """`[N, k]`: the slot's index."""
+    vectors: np.ndarray
+    """`[N, k, width]`: the slot itself."""
+    by_offsets: np.ndarray
+    """`[N, k, d]`: the latents of the slot that double matching gives the object instead."""
+
+
+def held_out_scenes(config: SceneConfig) -> SceneGenerator:
+    """Return the scenes for scoring. Every object has a fresh offset, by which it can be told."""
+    return SceneGenerator(dataclasses.replace(config, moved=0, offset_pool=0))
+
+
+def held_out_pairs(
+    scenes: SceneGenerator, count: int, rng: np.random.Generator
+) -> Iterator[tuple[LabelledScenes, LabelledScenes]]:
+    """Yield `count` pairs, a few at a time."""
+    for start in range(0, count, _SCENES_AT_ONCE):
+        yield scenes.labelled_pairs(min(_SCENES_AT_ONCE, count - start), rng)
 
 
 def align_slots(masks: np.ndarray, true_masks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -38,22 +62,52 @@ def align_slots(masks: np.ndarray, true_masks: np.ndarray) -> tuple[np.ndarray, 
     soft = masks.reshape(*masks.shape[:2], -1)
     true = true_masks.reshape(*true_masks.shape[:2], -1)
     slots = hungarian(true.astype(np.float32) @ soft.swapaxes(1, 2), maximize=True)
-    won = np.take_along_axis(soft == soft.max(axis=1, keepdims=True), slots[..., None], axis=1)
+    won = _select(soft == soft.max(axis=1, keepdims=True), slots)
     return slots, (won & true).sum(axis=2) / np.maximum((won | true).sum(axis=2), 1)
+
+
+def align_by_offsets(
+    before: np.ndarray, after: np.ndarray, offsets: np.ndarray, unit: np.ndarray
+) -> np.ndarray:
+    """The paper's alignment: the latents `[N, k, d]` of the slot that each object's offset moved.
+
+    It needs no masks, but can confuse two objects whose offsets are nearly the same.
+    """
+    # Untrained latents are the hardest case for an exact search, and the LP is the paper's.
+    match = match_offsets(before / unit, after / unit, offsets / unit, method="lp")
+    return _select(before, match.source)
 
 
 def encode_held_out(
     model: ObjectModel, scenes: SceneGenerator, count: int, rng: np.random.Generator
 ) -> Aligned:
-    """Encode `count` fresh scenes and align the slots with their objects."""
-    parts = []
-    for start in range(0, count, _SCENES_AT_ONCE):
-        truth = scenes.labelled(min(_SCENES_AT_ONCE, count - start), rng)
-        found = model.encode(truth.images)
+    """Encode `count` fresh pairs, and align the first frames' slots with their objects."""
+    unit, parts = model.module.offset_unit.cpu().numpy(), []
+    for truth, later in held_out_pairs(scenes, count, rng):
+        found, vectors = model._encode(truth.images, seed=0)
         slots, iou = align_slots(found.masks, truth.masks)
-        predicted = np.take_along_axis(found.latents, slots[..., None], axis=1)
-        parts.append((predicted, truth.latents, iou))
+        after = model._latents(later.images, seed=0)
+        parts.append(
+            (
+                _select(found.latents, slots),
+                truth.latents,
+                iou,
+                np.full(len(iou), _ari(found.masks, truth.masks)),
+                slots,
+                _select(vectors, slots),
+                align_by_offsets(found.latents, after, later.latents - truth.latents, unit),
+            )
+        )
     return Aligned(*(np.concatenate(column) for column in zip(*parts, strict=True)))
+
+
+def _ari(masks: np.ndarray, true_masks: np.ndarray) -> float:
+    numbers = np.arange(1, true_masks.shape[1] + 1, dtype=np.uint8)[:, None, None]
+    return foreground_ari(masks.argmax(axis=1), (true_masks * numbers).max(axis=1))
+
+
+def _select(values: np.ndarray, slots: np.ndarray) -> np.ndarray:
+    return values[np.arange(len(slots))[:, None], slots]
 
 
 def pooled(latents: np.ndarray) -> np.ndarray:
@@ -61,20 +115,39 @@ def pooled(latents: np.ndarray) -> np.ndarray:
     return latents.reshape(-1, latents.shape[-1])
 
 
-def score(aligned: Aligned) -> dict[str, float]:
-    """Return MCC and LD, pooled and flattened, the latents' error and the masks' mean IoU.
+def flattened(latents: np.ndarray) -> np.ndarray:
+    """One row for each scene, `[N, k·d]`, as the authors score."""
+    return latents.reshape(len(latents), -1)
 
-    The error is a root mean square in the offsets' units, with nothing fitted but a constant. It
-    is stricter than MCC, which forgives a latent that is mirrored or has the wrong scale.
-    """
-    by_object = pooled(aligned.predicted), pooled(aligned.true)
-    scenes = len(aligned.true)
-    by_scene = aligned.predicted.reshape(scenes, -1), aligned.true.reshape(scenes, -1)
+
+def disentanglement(predicted: np.ndarray, true: np.ndarray) -> dict[str, float]:
+    """Return MCC and LD of latents `[N, k, d]`, pooled and flattened."""
+    by_object, by_scene = (pooled(predicted), pooled(true)), (flattened(predicted), flattened(true))
     return {
         "mcc": mcc(*by_object),
         "ld": linear_disentanglement(*by_object),
         "mcc_flattened": mcc(*by_scene),
         "ld_flattened": linear_disentanglement(*by_scene),
-        "latent_error": float(np.sqrt(np.subtract(*by_object).var(axis=0).mean())),
+    }
+
+
+def latent_error(predicted: np.ndarray, true: np.ndarray) -> float:
+    """Return the root mean square error in the offsets' units, with nothing fitted but a constant.
+
+    It is stricter than MCC, which forgives a latent that is mirrored or has the wrong scale.
+    """
+    return float(np.sqrt(pooled(predicted - true).var(axis=0).mean()))
+
+
+def score(aligned: Aligned, names: Sequence[str]) -> dict[str, Any]:
+    """Return every score of a slot model, whose properties have the given names."""
+    by_object = pooled(aligned.predicted), pooled(aligned.true)
+    columns = zip(names, pair_columns(*by_object)[1], explained_variance(*by_object), strict=True)
+    return {
+        **disentanglement(aligned.predicted, aligned.true),
+        "latent_error": latent_error(aligned.predicted, aligned.true),
         "mask_iou": float(aligned.iou.mean()),
+        "foreground_ari": float(aligned.ari.mean()),
+        "properties": {name: {"mcc": float(r), "ld": float(r2)} for name, r, r2 in columns},
+        "double_matching": disentanglement(aligned.by_offsets, aligned.true),
     }

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from occrl.matching import hungarian, match_offsets
-from occrl.matching._offsets import same_slot_cost
+from occrl.matching._offsets import same_slot_cost, slot_pair_cost
 
 
 @torch.no_grad()
@@ -17,7 +17,7 @@ def match_slots(
         before: the first frame's latents, `[B, S, d]`.
         after: the second frame's, `[B, S, d]`.
         offsets: `[B, m, d]`.
-        matcher: "hungarian", "lp" or "exact".
+        matcher: "hungarian", "lp" or "exact"; or "minimum" if m is 1.
         cue: the cost of calling two slots one object, `[B, S, S]`. Double matching adds it to
             its own costs. Hungarian matching, which takes the slots' order as given, has the
             second frame put in the cheapest order first.
@@ -26,6 +26,8 @@ def match_slots(
         Both slots' indices, each `[B, m]`. Where a pair's latents are not finite, the first are
         -1 and the second mean nothing.
     """
+    if matcher == "minimum":
+        return _sparse_minimum(before, after, offsets, cue)
     if matcher == "hungarian" and cue is not None:
         order = hungarian(cue, on_invalid="avoid")
         source = hungarian(
@@ -37,6 +39,22 @@ def match_slots(
         before, after, offsets, method=matcher, extra_cost=extra_cost, on_invalid="avoid"
     )
     return match.source, match.target
+
+
+def _sparse_minimum(
+    before: Tensor, after: Tensor, offsets: Tensor, cue: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    """Section 1: one offset competes with no other, so it takes the cheapest pair of slots."""
+    if offsets.shape[1] != 1:
+        raise ValueError(f'matcher "minimum" takes one offset a pair, got {offsets.shape[1]}')
+    cost = slot_pair_cost(before, after, offsets)
+    least, pair = (cost if cue is None else cost + cue[:, None]).flatten(2).min(dim=2)
+    return (pair // after.shape[1]).where(least.isfinite(), -1), pair % after.shape[1]
+
+
+def offset_loss(before: Tensor, after: Tensor, offsets: Tensor) -> Tensor:
+    """Equation 1: the mean squared error of `before + offsets = after`, entry by entry."""
+    return (before + offsets - after).square().mean()
 
 
 def latent_loss(

@@ -6,14 +6,20 @@ from torch import Tensor, nn
 
 from occrl.data import SceneGenerator, ScenePairs
 from occrl.objects._config import ObjectsConfig
-from occrl.objects._evaluation import Aligned, encode_held_out, score
+from occrl.objects._evaluation import Aligned, disentanglement, encode_held_out, held_out_scenes
 from occrl.objects._losses import latent_loss, total_offset_loss
 from occrl.objects._model import ObjectModel
 from occrl.objects._network import ObjectNetwork, Slots
+from occrl.training import TrainConfig
 from occrl.training._loop import Step
 from occrl.training._random import Stream, seeded_weights, stream
 
-_CALIBRATION_PAIRS = 64
+CALIBRATION_PAIRS = 64
+
+
+def adam(module: nn.Module, config: TrainConfig) -> torch.optim.Optimizer:
+    """Return the optimiser of the method and of its baselines."""
+    return torch.optim.Adam(module.parameters(), config.learning_rate, (0.9, 0.95), fused=True)
 
 
 class ObjectsMethod:
@@ -22,6 +28,7 @@ class ObjectsMethod:
     def __init__(self, config: ObjectsConfig) -> None:
         self.config = config
         self.scenes = SceneGenerator(config.scene)
+        self.held_out = held_out_scenes(config.scene)
         with seeded_weights(config.seed):
             self.module = ObjectNetwork(
                 config.model,
@@ -29,23 +36,21 @@ class ObjectsMethod:
                 properties=len(self.scenes.targets),
                 image_size=config.scene.image_size,
             )
-        sample = self.scenes.pairs(_CALIBRATION_PAIRS, stream(Stream.CALIBRATION, config.seed))
+        sample = self.scenes.pairs(CALIBRATION_PAIRS, stream(Stream.CALIBRATION, config.seed))
         self.module.calibrate(sample.before, sample.offsets)
         self.model = ObjectModel(self.module, config)
 
     def optimizers(self) -> dict[str, torch.optim.Optimizer]:
-        rate = self.config.train.learning_rate
-        return {"model": torch.optim.Adam(self.module.parameters(), rate, (0.9, 0.95), fused=True)}
+        return {"model": adam(self.module, self.config.train)}
 
     def step(self, step: Step) -> dict[str, Tensor]:
         pairs = self.scenes.pairs(self.config.train.batch_size, step.rng, step.device)
         losses = self.losses(pairs, step.rng)
         weights = self.config.loss
-        step.update(
-            "model",
-            weights.reconstruction_weight * losses["reconstruction"]
-            + weights.latent_weight * losses["latent"],
-        )
+        loss = weights.reconstruction_weight * losses["reconstruction"]
+        if weights.latent_weight > 0 and step.index >= weights.latent_start:
+            loss = loss + weights.latent_weight * losses["latent"]
+        step.update("model", loss)
         return losses
 
     def losses(self, pairs: ScenePairs, rng: np.random.Generator) -> dict[str, Tensor]:
@@ -66,7 +71,9 @@ class ObjectsMethod:
 
     def _latent_loss(self, slots: Slots, offsets: Tensor) -> Tensor:
         config = self.config.loss
-        if config.still_slots:
+        if config.sign_only:
+            offsets = offsets.sign()
+        if config.still_slots and config.matcher != "minimum":
             spare = self.module.num_slots - offsets.shape[1]
             offsets = nn.functional.pad(offsets, (0, 0, 0, spare))
         cue = None
@@ -83,10 +90,11 @@ class ObjectsMethod:
 
     def validate(self) -> dict[str, float]:
         count = self.config.eval.validation_scenes
-        scores = score(encode_held_out(self.model, self.scenes, count, stream(Stream.VALIDATION)))
+        aligned = encode_held_out(self.model, self.held_out, count, stream(Stream.VALIDATION))
+        scores = disentanglement(aligned.predicted, aligned.true)
         return {name: scores[name] for name in ("mcc", "ld")}
 
     def test(self) -> Aligned:
         """Encode the test scenes, which are the same for every seed."""
         count = self.config.eval.scenes
-        return encode_held_out(self.model, self.scenes, count, stream(Stream.TEST))
+        return encode_held_out(self.model, self.held_out, count, stream(Stream.TEST))

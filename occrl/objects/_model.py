@@ -40,9 +40,13 @@ class ObjectModel:
     def __init__(self, module: ObjectNetwork, config: ObjectsConfig) -> None:
         self.module, self.config = module, config
 
-    @torch.no_grad()
     def encode(self, images: Images, *, seed: int = 0) -> ObjectEncoding:
         """Find the objects. Masks have the images' size, or the training size if sizes differ."""
+        return self._encode(images, seed)[0]
+
+    @torch.no_grad()
+    def _encode(self, images: Images, seed: int) -> tuple[ObjectEncoding, np.ndarray]:
+        """Return the encoding, and the slots themselves, `[N, S, width]`."""
         pixels, size = read_images(images, self.module.image_size)
         shape = (len(pixels), self.module.num_slots)
         found = ObjectEncoding(
@@ -50,16 +54,24 @@ class ObjectModel:
             np.empty((*shape, *size), np.float32),
             np.empty(shape, bool),
         )
+        vectors = np.empty((*shape, self.module.config.width), np.float32)
         for rows, batch, slots in self._batches(pixels, seed):
             _, masks = self.module.decode(slots.vectors)
             parts = (
                 slots.latents * self.module.offset_unit,
                 _resize(masks, size),
                 _stands_out(masks, self.module.contrast(batch)),
+                slots.vectors,
             )
-            for whole, part in zip(found, parts, strict=True):
+            for whole, part in zip((*found, vectors), parts, strict=True):
                 whole[rows] = part[: rows.stop - rows.start].cpu().numpy()
-        return found
+        return found, vectors
+
+    @torch.no_grad()
+    def _latents(self, pixels: np.ndarray, seed: int) -> np.ndarray:
+        """Return the latents alone, which take a fraction of the time that masks do."""
+        latents = torch.cat([slots.latents for _, _, slots in self._batches(pixels, seed)])
+        return (latents[: len(pixels)] * self.module.offset_unit).cpu().numpy()
 
     @torch.no_grad()
     def reconstruct(self, images: Images, *, seed: int = 0) -> np.ndarray:

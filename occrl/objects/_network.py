@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from occrl.attention import SlotAttention
+from occrl.objects import _full_size
 from occrl.objects._config import ModelConfig
 from occrl.objects._geometry import Locality, farthest_tokens, footprints, position_basis
 
@@ -54,13 +55,12 @@ class BroadcastDecoder(nn.Module):
             nn.Linear(hidden, outputs) for outputs in [hidden] * (layers - 1) + [4]
         )
 
-    def forward(self, slots: Tensor, basis: Tensor, prior: Tensor | None) -> tuple[Tensor, Tensor]:
-        """Return the mixed colours `[B, 3, N]` and the masks `[B, S, N]`.
+    def forward(self, slots: Tensor, basis: Tensor) -> Tensor:
+        """Return a colour and a mask logit for each slot and pixel, `[4, B, S, N]`.
 
         Args:
             slots: `[B, S, width]`.
             basis: of the pixels wanted, `[4, N]`.
-            prior: each slot's locality, `[B, S, 4]`, if any.
         """
         # The first layer is linear in the basis, so no slot is ever copied to every pixel.
         constant = self.from_slot(slots.flatten(0, 1)).T[..., None]
@@ -71,10 +71,7 @@ class BroadcastDecoder(nn.Module):
         for layer in cast(list[nn.Linear], self.layers):
             hidden = hidden.relu_().view(layer.in_features, -1)
             hidden = torch.addmm(layer.bias[:, None], layer.weight, hidden)
-        colours, logits = hidden.view(4, *slots.shape[:2], -1).split([3, 1])
-        logits = logits[0] if prior is None else logits[0] + prior @ basis
-        masks = logits.float().softmax(dim=1)
-        return (colours * masks).sum(dim=2).transpose(0, 1), masks
+        return hidden.view(4, *slots.shape[:2], -1)
 
 
 class ObjectNetwork(nn.Module):
@@ -111,13 +108,17 @@ class ObjectNetwork(nn.Module):
         self.num_slots = config.slots or objects + 1
         self.num_seeds = min(objects, self.num_slots)
         width = config.width
-        tokens = position_basis(image_size // config.patch).flatten(1).T.contiguous()
+        tokens = position_basis(image_size // config.token_size).flatten(1).T.contiguous()
         self.register_buffer("token_basis", tokens, persistent=False)
         self.register_buffer("pixel_basis", position_basis(image_size), persistent=False)
         self.register_buffer("background", torch.ones(3))
         self.register_buffer("offset_unit", torch.ones(properties))
 
-        self.encoder = _patch_encoder(config) if encoder is None else encoder
+        small = config.architecture == "small"
+        if encoder is None:
+            encoder = _patch_encoder(config) if small else _full_size.convolutional_encoder(width)
+        self.encoder = encoder
+        self.mix_tokens = nn.Identity() if small else _full_size.token_mlp(width)
         self.embed_position = nn.Linear(2, width)
         self.embed_seed = nn.Linear(width + 2, width) if config.seeding else None
         if self.embed_seed is not None:
@@ -127,18 +128,23 @@ class ObjectNetwork(nn.Module):
             if config.locality
             else SlotAttention(self.num_slots, width, config.iterations, hidden_dim=2 * width)
         )
-        self.decoder = BroadcastDecoder(width, config.decoder_width, config.decoder_layers)
-        self.head = nn.Sequential(
-            nn.Linear(width, 2 * width), nn.ReLU(), nn.Linear(2 * width, properties)
-        )
+        self.decoder: nn.Module
+        self.head: nn.Module
+        if small:
+            self.decoder = BroadcastDecoder(width, config.decoder_width, config.decoder_layers)
+            self.head = nn.Sequential(
+                nn.Linear(width, 2 * width), nn.ReLU(), nn.Linear(2 * width, properties)
+            )
+        else:
+            grid = position_basis(image_size // _full_size.UPSAMPLING)[:2]
+            self.decoder = _full_size.ConvolutionalDecoder(width, grid)
+            self.head = _full_size.PropertyHeads(width, properties)
 
     @torch.no_grad()
     def calibrate(self, images: Tensor, offsets: Tensor) -> None:
         """Set `background` and `offset_unit` from training images and offsets `[B, m, d]`."""
-        self.background.copy_(images.transpose(0, 1).flatten(1).median(dim=1).values)
-        moves = offsets.count_nonzero(dim=(0, 1))
-        typical = (offsets.square().sum(dim=(0, 1)) / moves).sqrt()
-        self.offset_unit.copy_(typical.where(moves > 0, 1))
+        self.background.copy_(median_colour(images))
+        self.offset_unit.copy_(typical_offsets(offsets))
 
     def forward(self, images: Tensor, noise: Tensor | None = None) -> Slots:
         """Encode images `[B, 3, H, W]` in [0, 1].
@@ -154,7 +160,7 @@ class ObjectNetwork(nn.Module):
             noise = images.new_empty(len(images), self.num_slots, self.config.width).normal_()
         centred = images - self._origin()
         features = self.encoder(centred).flatten(2).mT
-        tokens = features + self.embed_position(self.token_basis[:, :2])
+        tokens = self.mix_tokens(features + self.embed_position(self.token_basis[:, :2]))
         if self.embed_seed is None:
             start = self.attention.initial_slots(noise)
         else:
@@ -170,14 +176,20 @@ class ObjectNetwork(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         """Return the images `[B, 3, h, w]` and masks `[B, S, h, w]` that slots stand for.
 
-        Only the given rows and columns of pixels are computed.
+        Only the given rows and columns of pixels are returned; the small decoder skips the rest.
         """
         basis = self.pixel_basis[:, rows, columns]
-        attention = self.attention
-        prior = attention.locality(vectors) if isinstance(attention, LocalSlotAttention) else None
-        colours, masks = self.decoder(vectors, basis.flatten(1), prior)
-        shape = basis.shape[1:]
-        return colours.unflatten(2, shape) + self._origin(), masks.unflatten(2, shape)
+        shape, basis = basis.shape[1:], basis.flatten(1)
+        if isinstance(self.decoder, BroadcastDecoder):
+            layers = self.decoder(vectors, basis)
+        else:
+            layers = self.decoder(vectors)[..., rows, columns].flatten(3)
+        colours, (logits,) = layers.split([3, 1])
+        if isinstance(self.attention, LocalSlotAttention):
+            logits = logits + self.attention.locality(vectors) @ basis
+        masks = logits.float().softmax(dim=1)
+        mixed = (colours * masks).sum(dim=2).transpose(0, 1)
+        return mixed.unflatten(2, shape) + self._origin(), masks.unflatten(2, shape)
 
     def contrast(self, images: Tensor) -> Tensor:
         """Return each pixel's squared distance from the background colour, `[B, H, W]`."""
@@ -188,17 +200,26 @@ class ObjectNetwork(nn.Module):
 
     def _seeds(self, images: Tensor, features: Tensor) -> Tensor:
         """The features and positions of the tokens at which slots start, `[B, k, width + 2]`."""
-        contrast = nn.functional.avg_pool2d(self.contrast(images.detach()), self.config.patch)
+        contrast = nn.functional.avg_pool2d(self.contrast(images.detach()), self.config.token_size)
         positions = self.token_basis[:, :2]
         picks = farthest_tokens(contrast.flatten(1).sqrt(), positions, self.num_seeds)
         return torch.cat([features.take_along_dim(picks[..., None], dim=1), positions[picks]], -1)
 
 
+def median_colour(images: Tensor) -> Tensor:
+    """Return the colour `[3]` that is taken for the background of images `[B, 3, H, W]`."""
+    return images.transpose(0, 1).flatten(1).median(dim=1).values
+
+
+def typical_offsets(offsets: Tensor) -> Tensor:
+    """Return the root mean square `[d]` of each property's non-zero offsets, or 1 with none."""
+    moves = offsets.count_nonzero(dim=(0, 1))
+    return (offsets.square().sum(dim=(0, 1)) / moves).sqrt().where(moves > 0, 1)
+
+
 def _patch_encoder(config: ModelConfig) -> nn.Module:
+    layers = [nn.Conv2d(3, config.patch_channels, config.patch, config.patch), nn.ReLU(True)]
+    for inputs in [config.patch_channels] + [config.width] * (config.encoder_layers - 1):
+        layers += [nn.Conv2d(inputs, config.width, 3, padding=1), nn.ReLU(True)]
     # Channels last is both the faster layout for convolutions and the one that tokens need.
-    return nn.Sequential(
-        nn.Conv2d(3, config.patch_channels, config.patch, stride=config.patch),
-        nn.ReLU(inplace=True),
-        nn.Conv2d(config.patch_channels, config.width, 3, padding=1),
-        nn.ReLU(inplace=True),
-    ).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return nn.Sequential(*layers).to(memory_format=torch.channels_last)  # type: ignore[call-overload]

@@ -5,9 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from occrl.data import LabelledScenes
 from occrl.metrics._disentanglement import pair_columns
+from occrl.objects._config import ObjectsConfig
 from occrl.objects._evaluation import Aligned, align_slots, pooled, score
 from occrl.objects._method import ObjectsMethod
+from occrl.objects._model import ObjectModel
+from occrl.objects._projections import score_projections
+from occrl.objects._published import published
 from occrl.report._figures import BLUE, GREY, image_rows, panels, to_png
 from occrl.report._page import Headline, Report, Section
 from occrl.training._random import Stream, stream
@@ -21,15 +26,7 @@ _SCORES = {
     "ld_flattened": "LD, flattened",
     "latent_error": "Latent error",
     "mask_iou": "Mask IoU",
-}
-# Tables 1 and 2 of the paper, by (objects, identical).
-_PUBLISHED = {
-    (2, False): {"mcc": 0.98, "ld": 0.96},
-    (3, False): {"mcc": 0.94, "ld": 0.90},
-    (4, False): {"mcc": 0.93, "ld": 0.87},
-    (2, True): {"mcc": 0.99, "ld": 0.99},
-    (3, True): {"mcc": 0.97, "ld": 0.94},
-    (4, True): {"mcc": 0.96, "ld": 0.92},
+    "foreground_ari": "Foreground ARI",
 }
 
 
@@ -39,8 +36,13 @@ def evaluate(method: ObjectsMethod) -> dict[str, Any]:
 
 
 def _metrics(method: ObjectsMethod, aligned: Aligned) -> dict[str, Any]:
-    untrained = score(ObjectsMethod(method.config).test())
-    return {**score(aligned), "untrained": untrained, "scenes": len(aligned.true)}
+    names = method.scenes.targets
+    return {
+        **score(aligned, names),
+        "projections": score_projections(aligned, stream(Stream.ENCODING, method.config.seed, 1)),
+        "untrained": score(ObjectsMethod(method.config).test(), names),
+        "scenes": len(aligned.true),
+    }
 
 
 def review(method: ObjectsMethod) -> tuple[dict[str, Any], Report]:
@@ -48,72 +50,91 @@ def review(method: ObjectsMethod) -> tuple[dict[str, Any], Report]:
     aligned = method.test()
     metrics = _metrics(method, aligned)
     scene = method.config.scene
-    published = _PUBLISHED.get((scene.objects, scene.identical), {})
-    colours = "one colour" if scene.identical else "different colours"
+    paper = published("ours", scene.objects, scene.identical) if scene.varying == {"x", "y"} else {}
     summary = (
-        f"Object positions learned from pairs of images and unordered offsets: {scene.objects} "
-        f"discs of {colours}, {method.module.num_slots} slots, {method.config.loss.matcher} "
+        f"Properties ({', '.join(scene.target_names)}) learned from pairs of images and unordered "
+        f"offsets: {scene.objects} {'identical ' * scene.identical}objects, "
+        f"{method.module.num_slots} slots, {method.config.loss.matcher} "
         f"matching, seed {method.config.seed}. Scores cover every object of {metrics['scenes']:,} "
         "scenes that training never saw."
     )
-    headlines = [
-        Headline(
-            _SCORES[name],
-            f"{metrics[name]:.4f}",
-            f"untrained {metrics['untrained'][name]:.2f}"
-            + (f" · paper {published[name]:.2f}" if name in published else ""),
-        )
-        for name in ("mcc", "ld", "mask_iou")
-    ]
+    headlines = [score_headline(name, metrics, paper) for name in ("mcc", "ld", "mask_iou")]
     sections = [
         _slots_section(method),
         _latents_section(aligned, method.scenes.targets),
-        _scores_section(metrics, published),
+        _scores_section(metrics, paper),
+        _properties_section(metrics),
         _pairs_section(method),
     ]
-    return metrics, Report(summary, headlines, _warnings(metrics), sections)
+    return metrics, Report(summary, headlines, _warnings(metrics, method.config), sections)
 
 
-def _warnings(metrics: Mapping[str, Any]) -> list[str]:
-    if metrics["mask_iou"] < 0.3 and metrics["ld"] < 0.9:
-        return [
-            f"The slots have not bound to objects (mask IoU {metrics['mask_iou']:.2f}). Raise "
-            "train.steps, lower loss.latent_weight, or turn on model.seeding and model.locality."
-        ]
-    if metrics["mcc"] < 0.9:
-        return [
-            f"The latents are not disentangled (MCC {metrics['mcc']:.2f}). Raise train.steps, and "
-            "check that loss.latent_weight and loss.slot_cue are above 0."
-        ]
-    return []
+def score_headline(name: str, metrics: Mapping[str, Any], paper: Mapping[str, float]) -> Headline:
+    """Return a score, beside that of the untrained network and any published one."""
+    note = f"untrained {metrics['untrained'][name]:.2f}"
+    if name in paper:
+        note += f" · paper {paper[name]:.2f}"
+    return Headline(_SCORES[name], f"{metrics[name]:.4f}", note)
 
 
-def _slots_section(method: ObjectsMethod) -> Section:
-    truth = method.scenes.labelled(_SHOWN, stream(Stream.FIGURES))
-    masks = method.model.encode(truth.images).masks
+def _warnings(metrics: Mapping[str, Any], config: ObjectsConfig) -> list[str]:
+    model, loss = config.model, config.loss
+    # One object is one segment however it is drawn, so its ARI says nothing.
+    apart = config.scene.objects == 1 or metrics["foreground_ari"] >= 0.8
+    if metrics["ld"] < 0.9 and not apart:
+        advice = {
+            "turn on model.seeding": not model.seeding,
+            "turn on model.locality": not model.locality,
+            "lower loss.latent_weight": loss.latent_weight > 0,
+            "raise train.steps": True,
+        }
+        problem = (
+            f"The slots have not bound to objects (foreground ARI {metrics['foreground_ari']:.2f})"
+        )
+    elif metrics["mcc"] < 0.9:
+        advice = {
+            "set loss.latent_weight above 0": loss.latent_weight == 0,
+            "set loss.slot_cue above 0": loss.slot_cue == 0,
+            "set loss.total_offset above 0": loss.total_offset == 0,
+            "raise train.steps": True,
+        }
+        problem = f"The latents are not disentangled (MCC {metrics['mcc']:.2f})"
+    else:
+        return []
+    return [f"{problem}. Try this: {', or '.join(filter(advice.get, advice))}."]
+
+
+def slots_figure(model: ObjectModel, truth: LabelledScenes) -> bytes:
+    """Show scenes, their reconstructions, and each scene through each slot's mask."""
+    masks = model.encode(truth.images).masks
     matched, _ = align_slots(masks, truth.masks)
     spare = [np.setdiff1d(np.arange(masks.shape[1]), each) for each in matched]
     order = np.concatenate([matched, spare], axis=1)
     masks = np.take_along_axis(masks, order[..., None, None], axis=1)[..., None]
-    rows = {"scene": truth.images, "reconstruction": method.model.reconstruct(truth.images)}
+    rows = {"scene": truth.images, "reconstruction": model.reconstruct(truth.images)}
     objects = matched.shape[1]
     for slot in range(masks.shape[1]):
         label = f"object {slot + 1}" if slot < objects else f"spare slot {slot - objects + 1}"
         shown = masks[:, slot] * truth.images + (1 - masks[:, slot]) * np.array([40, 46, 56])
         rows[label] = shown.round().astype(np.uint8)
+    return image_rows(rows)
+
+
+def _slots_section(method: ObjectsMethod) -> Section:
+    truth = method.scenes.labelled(_SHOWN, stream(Stream.FIGURES))
     return Section(
         "slots",
         "What each slot sees",
         "Held-out scenes, what the decoder draws from their slots, and each scene seen through "
-        "each slot's mask. A slot that has bound shows one disc; a spare one takes the background.",
-        png=image_rows(rows),
+        "each slot's mask. A slot that has bound shows one object; a spare one, the background.",
+        png=slots_figure(method.model, truth),
     )
 
 
-def _latents_section(aligned: Aligned, names: Sequence[str]) -> Section:
-    predicted, true = pooled(aligned.predicted), pooled(aligned.true)
+def latents_figure(predicted: np.ndarray, true: np.ndarray, names: Sequence[str]) -> bytes:
+    """Plot each predicted column against each true one, both `[N, d]`."""
     columns, _ = pair_columns(predicted, true)
-    figure, axes = panels(len(names), len(names), 3.0 * len(names))
+    figure, axes = panels(len(names), len(names), min(3.0 * len(names), 9.0))
     for (row, column), panel in np.ndenumerate(axes):
         learned, actual = predicted[:, columns[row]], true[:, column]
         colour = BLUE if row == column else GREY
@@ -122,36 +143,53 @@ def _latents_section(aligned: Aligned, names: Sequence[str]) -> Section:
         panel.set_title(f"|r| = {correlation:.4f}", fontsize=10, color=colour, loc="left")
         panel.set(xlabel=f"true {names[column]}", ylabel=f"latent {columns[row]}")
         panel.label_outer()
+    return to_png(figure)
+
+
+def _latents_section(aligned: Aligned, names: Sequence[str]) -> Section:
     return Section(
         "latents",
         "Learned against true latents",
         "A point for each object. A disentangled latent is a straight line against one property "
         "(blue) and a shapeless cloud against the others (grey). Offsets fix a latent's scale but "
         "not its zero.",
-        png=to_png(figure),
+        png=latents_figure(pooled(aligned.predicted), pooled(aligned.true), names),
     )
 
 
-def _scores_section(metrics: Mapping[str, Any], published: Mapping[str, float]) -> Section:
+def _scores_section(metrics: Mapping[str, Any], paper: Mapping[str, float]) -> Section:
     rows = [
         [
             label,
             f"{metrics[name]:.4f}",
             f"{metrics['untrained'][name]:.4f}",
-            f"{published[name]:.2f}" if name in published else "",
+            f"{paper[name]:.2f}" if name in paper else "",
         ]
         for name, label in _SCORES.items()
     ]
+    for name in ("mcc", "ld"):
+        values = (each["double_matching"][name] for each in (metrics, metrics["untrained"]))
+        rows.append([f"{_SCORES[name]}, by double matching", *(f"{v:.4f}" for v in values), ""])
     return Section(
         "scores",
         "Scores",
         "MCC is the mean correlation of each property with its own latent; LD is the held-out R² "
         "of a linear map from latents to properties. Both pool all objects, or else flatten each "
-        "scene to one row. The latent error is a root mean square in image widths, with only a "
-        "constant fitted; lower is better. Slots are paired with objects by mask overlap alone. "
+        "scene to one row. The latent error is a root mean square in the offsets' units, with only "
+        "a constant fitted; lower is better. Slots are paired with objects by mask overlap, "
+        "or in the last rows by their offsets, which can confuse objects that changed alike. "
         "The paper's figures come from its own scenes and network.",
         table=[["", "This run", "Untrained", "Paper"], *rows],
     )
+
+
+def _properties_section(metrics: Mapping[str, Any]) -> Section:
+    rows = [
+        [name, f"{scores['mcc']:.4f}", f"{scores['ld']:.4f}"]
+        for name, scores in metrics["properties"].items()
+    ]
+    text = "Each property's part in the pooled scores."
+    return Section("properties", "Scores by property", text, table=[["", "MCC", "LD"], *rows])
 
 
 def _pairs_section(method: ObjectsMethod) -> Section:
@@ -164,7 +202,7 @@ def _pairs_section(method: ObjectsMethod) -> Section:
     return Section(
         "pairs",
         "What it learned from",
-        "Pairs like these, with the list of offsets but not which disc each belongs to. Training "
+        "Pairs like these, with the list of offsets but not which object each belongs to. Training "
         "sees no positions and no masks.",
         png=image_rows(
             {

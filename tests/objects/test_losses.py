@@ -42,6 +42,18 @@ def test_the_total_catches_a_mirror_in_any_slot_order():
     assert total_offset_loss(-before, -after, offsets) == 6**2 / 2
 
 
+def test_the_sparse_minimum_is_double_matching_with_one_offset():
+    generator = torch.Generator().manual_seed(0)
+    before, after, cue = torch.rand(3, 50, 4, 4, generator=generator)
+    offsets = torch.randn(50, 1, 4, generator=generator)
+    simple, exact = (match_slots(before, after, offsets, m, cue) for m in ("minimum", "exact"))
+    assert all(map(torch.equal, simple, exact))
+    before[3] = torch.nan
+    assert latent_loss(before, after, offsets, matcher="minimum").isnan()
+    with pytest.raises(ValueError, match="one offset a pair, got 4"):
+        match_slots(before, after, after, "minimum")
+
+
 def test_the_robust_loss_is_pseudo_huber():
     zero, after = torch.zeros(1, 1, 1), torch.full((1, 1, 1), 4.0)
     assert latent_loss(zero, after, zero) == 16

@@ -5,20 +5,13 @@ from PIL import Image
 from torch import nn
 
 from occrl.objects import ModelConfig, ObjectNetwork, ObjectsConfig
+from occrl.objects._config import WITHOUT_ADDITIONS as SWITCHES
 from occrl.objects._geometry import farthest_tokens, position_basis
 from occrl.objects._method import ObjectsMethod
 from occrl.training._config import override
+from occrl.training._loop import Step
 
-SWITCHES = {
-    "model.subtract_background": False,
-    "model.seeding": False,
-    "model.locality": False,
-    "loss.pixel_stride": 1,
-    "loss.slot_cue": 0,
-    "loss.still_slots": False,
-    "loss.total_offset": 0,
-    "loss.robust_scale": 0,
-}
+FULL_SIZE = {"model.architecture": "paper", "model.width": 8, "scene.image_size": 16}
 
 
 def total_loss(overrides):
@@ -32,7 +25,7 @@ def test_each_addition_has_a_switch_that_works(key):
     assert total_loss({key: SWITCHES[key]})[1] != total_loss({})[1]
 
 
-@pytest.mark.parametrize("overrides", [{}, SWITCHES | {"loss.matcher": "lp"}])
+@pytest.mark.parametrize("overrides", [{}, SWITCHES | {"loss.matcher": "lp"}, FULL_SIZE])
 @pytest.mark.parametrize("autocast", [False, True])
 def test_every_weight_gets_a_finite_gradient(overrides, autocast):
     with torch.autocast("cpu", enabled=autocast):
@@ -40,6 +33,32 @@ def test_every_weight_gets_a_finite_gradient(overrides, autocast):
     loss.backward()
     for name, parameter in method.module.named_parameters():
         assert parameter.grad.isfinite().all(), name
+
+
+@pytest.mark.parametrize("sign_only", [False, True])
+def test_the_sign_mode_is_blind_to_an_offsets_length(sign_only):
+    sparse = {"scene.moved": 1, "loss.matcher": "minimum", "loss.sign_only": sign_only}
+    method, _ = total_loss(sparse)
+    pairs = method.scenes.pairs(4, np.random.default_rng(0))
+    true, longer, reversed_ = (
+        method.losses(pairs._replace(offsets=factor * pairs.offsets), np.random.default_rng(0))
+        for factor in (1, 3, -1)
+    )
+    assert (true["latent"] == longer["latent"]) == sign_only
+    assert true["latent"] != reversed_["latent"]
+
+
+def test_the_minimum_refuses_scenes_with_several_offsets():
+    with pytest.raises(ValueError, match=r"set scene\.moved=1"):
+        total_loss({"loss.matcher": "minimum"})
+
+
+def test_the_head_learns_nothing_until_the_latent_loss_starts():
+    method, _ = total_loss({"loss.latent_start": 5, "train.batch_size": 2})
+    for index in (4, 5):
+        rng, cpu = np.random.default_rng(0), torch.device("cpu")
+        method.step(Step(index, rng, cpu, lambda name, loss: loss.backward()))
+        assert (method.module.head[0].weight.grad is None) == (index == 4)
 
 
 def test_seeds_land_on_separate_blobs():

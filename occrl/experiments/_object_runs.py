@@ -1,0 +1,50 @@
+"""The runs that the experiments of Mansouri et al. are made of, and how their scores are shown."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from occrl.experiments._experiment import Experiment, Results, Run, Trained
+
+# Neither setting changes what a run learns; they only cut the time spent on scoring.
+SCORING = {"eval.scenes": 500, "train.validate_every": 400}
+_SLOT_STEPS = 800
+_QUICK = {"train.steps": 2, "train.batch_size": 2, "eval.scenes": 8, "eval.validation_scenes": 8}
+
+
+def slots(overrides: Mapping[str, Any], seed: int = 0) -> Run:
+    """Return a run of the object-centric method on discs."""
+    return Run("balls", {**SCORING, "train.steps": _SLOT_STEPS, **overrides}, seed)
+
+
+def convnet(overrides: Mapping[str, Any], *, injective: bool) -> Run:
+    """Return a run of the vector baseline. It has one budget, whatever the scenes."""
+    return Run("convnet", {**SCORING, **overrides, "scene.injective": injective})
+
+
+def experiment(
+    title: str, runs: Mapping[Any, Run], present: Callable[[Mapping[Any, Trained]], Results]
+) -> Experiment:
+    """Return an experiment on generated scenes."""
+
+    def plan(data: Path | None) -> Mapping[Any, Run]:
+        if data is not None:
+            raise ValueError("this experiment generates its own scenes, so it takes no data")
+        return runs
+
+    return Experiment(title, plan, present, lambda run: _QUICK)
+
+
+def figure(value: float) -> str:
+    """Write a score to three places, with no sign on a zero."""
+    return f"{value:z.3f}"
+
+
+def cost(trained: Mapping[Any, Trained]) -> str:
+    """Say how long the runs took."""
+    runs = {run.folder: run for run in trained.values()}.values()
+    return (
+        f"{len(runs)} runs took {sum(run.cpu_seconds for run in runs):,.0f} CPU seconds, scoring "
+        f"and reports included. The longest took {max(run.cpu_seconds for run in runs):,.0f} CPU "
+        f"seconds, and none more than {max(run.seconds for run in runs):,.0f} s of wall time."
+    )

@@ -1,0 +1,186 @@
+"""The paper's vector baseline: one ResNet-18 with k·d outputs, trained by equation 1."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from occrl.data import SceneConfig, SceneGenerator
+from occrl.data._images import Images, read_images
+from occrl.objects._config import EvalConfig
+from occrl.objects._evaluation import (
+    disentanglement,
+    held_out_pairs,
+    held_out_scenes,
+    latent_error,
+)
+from occrl.objects._losses import offset_loss
+from occrl.objects._method import CALIBRATION_PAIRS, adam
+from occrl.objects._network import median_colour, typical_offsets
+from occrl.objects._published import published
+from occrl.objects._report import latents_figure, score_headline
+from occrl.objects._resnet import resnet18
+from occrl.report._page import Report, Section
+from occrl.training import TrainConfig
+from occrl.training._config import require_between
+from occrl.training._loop import Step
+from occrl.training._random import Stream, seeded_weights, stream
+
+_BATCH = 48
+
+
+@dataclass(frozen=True)
+class ResNetConfig:
+    """The network.
+
+    Attributes:
+        width: channels of the first stage; each later one has twice as many. ResNet-18 has 64.
+    """
+
+    width: int = 8
+
+    def __post_init__(self) -> None:
+        require_between(self, 1, 256, "width")
+
+
+@dataclass(frozen=True)
+class ConvNetConfig:
+    """Everything that determines a run of the baseline."""
+
+    seed: int = 0
+    scene: SceneConfig = field(default_factory=SceneConfig)
+    model: ResNetConfig = field(default_factory=ResNetConfig)
+    train: TrainConfig = field(default_factory=TrainConfig)
+    eval: EvalConfig = field(default_factory=EvalConfig)
+
+    def __post_init__(self) -> None:
+        require_between(self, 0, 2**63 - 1, "seed")
+
+
+class ConvNet(nn.Module):
+    """Maps images `[B, 3, H, W]` in [0, 1] to `[B, k, d]`, in units of `offset_unit`."""
+
+    background: Tensor
+    offset_unit: Tensor
+
+    def __init__(self, width: int, images: Tensor, offsets: Tensor) -> None:
+        super().__init__()
+        self.shape = offsets.shape[1:]
+        self.resnet = resnet18(width, self.shape.numel())
+        self.register_buffer("background", median_colour(images))
+        self.register_buffer("offset_unit", typical_offsets(offsets))
+
+    def forward(self, images: Tensor) -> Tensor:
+        centred = images - self.background[:, None, None]
+        outputs = self.resnet(centred.contiguous(memory_format=torch.channels_last))
+        return outputs.float().unflatten(1, self.shape)
+
+
+class ConvNetModel:
+    """What `occrl.train` and `occrl.load` return for the baseline.
+
+    Attributes:
+        module: the torch module.
+        config: the run's configuration.
+    """
+
+    def __init__(self, module: ConvNet, config: ConvNetConfig) -> None:
+        self.module, self.config = module, config
+
+    @torch.no_grad()
+    def encode(self, images: Images) -> np.ndarray:
+        """Return latents `[N, k, d]` in the offsets' units, up to a constant. It has no masks."""
+        pixels, _ = read_images(images, self.config.scene.image_size)
+        unit = self.module.offset_unit
+        latents = np.empty((len(pixels), *self.module.shape), np.float32)
+        for start in range(0, len(pixels), _BATCH):
+            part = pixels[start : start + _BATCH]
+            # Rounding depends on the batch's shape, so a short batch is filled up with repeats.
+            full = torch.from_numpy(np.resize(part, (_BATCH, *part.shape[1:]))).to(unit.device)
+            found = self.module(full.permute(0, 3, 1, 2) / 255) * unit
+            latents[start : start + _BATCH] = found[: len(part)].cpu().numpy()
+        return latents
+
+
+class ConvNetMethod:
+    """Trains a `ConvNet` on generated pairs. It is built untrained, from the seed."""
+
+    def __init__(self, config: ConvNetConfig) -> None:
+        self.config = config
+        self.scenes, self.held_out = SceneGenerator(config.scene), held_out_scenes(config.scene)
+        rng = stream(Stream.CALIBRATION, config.seed)
+        sample = self.scenes.pairs(CALIBRATION_PAIRS, rng, ordered=True)
+        with seeded_weights(config.seed):
+            self.module = ConvNet(config.model.width, sample.before, sample.offsets).eval()
+        self.model = ConvNetModel(self.module, config)
+
+    def optimizers(self) -> dict[str, torch.optim.Optimizer]:
+        return {"model": adam(self.module, self.config.train)}
+
+    def step(self, step: Step) -> dict[str, Tensor]:
+        pairs = self.scenes.pairs(self.config.train.batch_size, step.rng, step.device, ordered=True)
+        before, after = self.module(torch.cat([pairs.before, pairs.after])).chunk(2)
+        loss = offset_loss(before, after, pairs.offsets / self.module.offset_unit)
+        step.update("model", loss)
+        return {"latent": loss}
+
+    def validate(self) -> dict[str, float]:
+        scores = _score(*self._encode(self.config.eval.validation_scenes, Stream.VALIDATION))
+        return {name: scores[name] for name in ("mcc", "ld")}
+
+    def test(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the predicted and true latents `[N, k, d]` of the test scenes."""
+        return self._encode(self.config.eval.scenes, Stream.TEST)
+
+    def _encode(self, count: int, purpose: Stream) -> tuple[np.ndarray, np.ndarray]:
+        pairs = held_out_pairs(self.held_out, count, stream(purpose))
+        parts = [(self.model.encode(first.images), first.latents) for first, _ in pairs]
+        predicted, true = map(np.concatenate, zip(*parts, strict=True))
+        return predicted, true
+
+
+def _score(predicted: np.ndarray, true: np.ndarray) -> dict[str, float]:
+    """The headline scores are flattened, since the outputs owe each other no common code."""
+    scores = disentanglement(predicted, true)
+    return {
+        "mcc": scores["mcc_flattened"],
+        "ld": scores["ld_flattened"],
+        "mcc_pooled": scores["mcc"],
+        "ld_pooled": scores["ld"],
+        "latent_error": latent_error(predicted, true),
+    }
+
+
+def evaluate(method: ConvNetMethod) -> dict[str, Any]:
+    """Score the model on the test scenes, and beside it the same network before training."""
+    untrained = _score(*ConvNetMethod(method.config).test())
+    return {**_score(*method.test()), "untrained": untrained, "scenes": method.config.eval.scenes}
+
+
+def review(method: ConvNetMethod) -> tuple[dict[str, Any], Report]:
+    """Return what `evaluate` does, and the report that goes with it."""
+    metrics, scene = evaluate(method), method.config.scene
+    kind = "injective" if scene.injective else "non-injective"
+    paper = published(kind, scene.objects, scene.identical) if scene.varying == {"x", "y"} else {}
+    summary = (
+        f"A ResNet-18 of width {method.config.model.width} with one output for each property of "
+        f"{scene.objects} objects, on {kind} scenes, seed {method.config.seed}. Scores are "
+        f"flattened, and cover {metrics['scenes']:,} scenes that training never saw."
+    )
+    headlines = [score_headline(name, metrics, paper) for name in ("mcc", "ld")]
+    warnings = []
+    if scene.objects > 1 and not scene.injective:
+        warnings.append(
+            "These images do not tell the objects' order, so this baseline cannot succeed. That "
+            "is the paper's point; set scene.injective=true to see it work."
+        )
+    predicted, true = (each[:, 0] for each in method.test())
+    section = Section(
+        "latents",
+        "Learned against true latents",
+        "The first object's outputs against its properties, with a point for each scene.",
+        png=latents_figure(predicted, true, method.scenes.targets),
+    )
+    return metrics, Report(summary, headlines, warnings, [section])
