@@ -160,6 +160,7 @@ def info() -> None:
     import torch
 
     from occrl.experiments._catalogue import EXPERIMENTS
+    from occrl.attention._routing import describe as describe_attention
     from occrl.experiments._presets import PRESETS
     from occrl.matching._backend import describe
 
@@ -171,6 +172,7 @@ def info() -> None:
         "cpu": f"{platform.machine()}, {torch.get_num_threads()} torch threads",
         "gpus": ", ".join(gpus) or "none",
         **describe(),
+        **describe_attention(),
         "presets": ", ".join(PRESETS),
         "experiments": ", ".join(EXPERIMENTS),
     }

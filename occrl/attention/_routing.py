@@ -11,6 +11,12 @@ TRITON_MAX_SLOTS = 32
 TRITON_MAX_WIDTH = 256
 
 
+def describe() -> dict[str, str]:
+    """What is active, for `occrl info`."""
+    on_gpu = "Triton, from sm_80" if TRITON_DEVICES else "plain torch, for want of Triton for CUDA"
+    return {"slot attention": f"C++ on the CPU; on a GPU, {on_gpu}"}
+
+
 def is_fusable(slots: int, k: Tensor, v: Tensor) -> bool:
     """Whether a kernel takes this problem. Otherwise it is left to plain torch."""
     if min(slots, k.numel(), v.numel()) == 0 or torch._C._are_functorch_transforms_active():
