@@ -89,7 +89,7 @@ def suit(device, arrays, rank):
     if device == "cuda":
         return cells <= 10**8
     if rank == 2:
-        return cells <= 50_000 and problem <= 100 * 100
+        return cells <= 17_000 and problem <= 100 * 100
     return cells <= 8_000 or cells == problem
 
 
