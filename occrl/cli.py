@@ -159,8 +159,8 @@ def info() -> None:
     """List versions, devices, active kernels, presets and experiments."""
     import torch
 
-    from occrl.experiments._catalogue import EXPERIMENTS
     from occrl.attention._routing import describe as describe_attention
+    from occrl.experiments._catalogue import EXPERIMENTS
     from occrl.experiments._presets import PRESETS
     from occrl.matching._backend import describe
 
