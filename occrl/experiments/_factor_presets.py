@@ -6,6 +6,7 @@ from occrl.training._config import override
 PAPER_OBJECTIVE = {
     "model.discriminator": "stacked",
     "loss.adversarial_weight": 1.0,
+    "loss.adversarial_every": 1,
     "loss.non_saturating": False,
     "loss.varying_noise": 0.0,
     "loss.varying_penalty": 0.0,
@@ -24,8 +25,10 @@ _SPRITES = override(
     _DIGITS,
     {
         "data": {"kind": "sprites", "image_size": 60, "test_fraction": 0.15},
-        "model": {"common": 448, "stages": 4, "normalization": "instance"},
-        "train": {"batch_size": 16},
+        "model": {"stages": 3, "normalization": "instance"},
+        "loss": {"adversarial_weight": 2, "adversarial_every": 4, "varying_penalty": 0.2},
+        "train": {"steps": 4000, "batch_size": 16, "learning_rate": 6e-3, "validate_every": 500},
+        "eval": {"pairs": 1000, "images": 1500},
     },
 )
 _CHAIRS = override(
@@ -33,8 +36,9 @@ _CHAIRS = override(
     {
         "data": {"kind": "views", "category": "chair", "image_size": 32, "recolour": True},
         "model": {"varying": 128, "common": 128, "stages": 3, "normalization": "instance"},
-        "train": {"batch_size": 16},
-        "eval": {"pairs": 1000, "classifier_steps": 200},
+        "loss": {"adversarial_weight": 1, "varying_penalty": 0.05},
+        "train": {"steps": 600, "batch_size": 16},
+        "eval": {"pairs": 500, "classifier_steps": 100},
     },
 )
 # The first seed that parts neither pair of near-duplicates among the 30 cars of the documentation.
@@ -69,7 +73,9 @@ FACTOR_PRESETS = {
     "cars": _CARS,
     "chairs": _CHAIRS,
     "mnist-paper": _full_size(_MNIST, model={"stages": 3}),
-    "sprites-paper": _full_size(_SPRITES, data={"published_split": True}),
+    "sprites-paper": _full_size(
+        _SPRITES, data={"published_split": True}, model={"common": 448, "stages": 4}
+    ),
     "cars-paper": _shapenet(_CARS, 0.09),
     "chairs-paper": _shapenet(_CHAIRS, 0.48),
 }

@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import nn
 
-from occrl.factors._networks import Encoder, to_tensor
+from occrl.factors._networks import Encoder, adam, to_tensor
 from occrl.training._random import Stream, seeded_weights, stream
 
 _BATCH = 64
-_RATE = 4e-3
+_RATE = 8e-3
 _SIDE = 32
 
 
@@ -24,15 +24,16 @@ def train_classifier(
     with seeded_weights(0):
         encoder = Encoder(channels, -(-size // shrink), labels.max() + 1, width=16, stages=2)
     network = nn.Sequential(nn.AvgPool2d(shrink, ceil_mode=True), encoder)
-    optimizer = torch.optim.Adam(network.parameters(), _RATE, fused=True)
+    optimizer = adam(network, _RATE)
+    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1.0, 0.0, steps)
     rng, cpu = stream(Stream.CALIBRATION), torch.device("cpu")
-    for step in range(steps):
-        optimizer.param_groups[0]["lr"] = _RATE * (1 - step / steps)
+    for _ in range(steps):
         rows = rng.integers(len(images), size=_BATCH)
         optimizer.zero_grad()
         logits = network(to_tensor(images[rows], cpu))
         nn.functional.cross_entropy(logits, torch.from_numpy(labels[rows])).backward()
         optimizer.step()
+        schedule.step()
 
     @torch.no_grad()
     def classify(pixels: np.ndarray) -> np.ndarray:

@@ -50,6 +50,7 @@ class LossConfig:
 
     Attributes:
         adversarial_weight: λ of equation 8; 0 trains the autoencoder alone.
+        adversarial_every: addition. Only every n-th step has the adversarial term, to save time.
         non_saturating: addition. The generator maximises log Dsc, where equation 8 has it
             minimise log(1 - Dsc).
         varying_noise: addition. Standard deviation of noise on the varying feature in training.
@@ -59,6 +60,7 @@ class LossConfig:
     """
 
     adversarial_weight: float = 0.7
+    adversarial_every: int = 1
     non_saturating: bool = True
     varying_noise: float = 0.5
     varying_penalty: float = 0.005
@@ -67,6 +69,11 @@ class LossConfig:
     def __post_init__(self) -> None:
         require_between(self, 0, math.inf, "adversarial_weight", "kl_weight")
         require_between(self, 0, math.inf, "varying_noise", "varying_penalty")
+        require_between(self, 1, math.inf, "adversarial_every")
+
+    def is_adversarial(self, step: int) -> bool:
+        """Whether the step with this index has the adversarial term."""
+        return self.adversarial_weight > 0 and step % self.adversarial_every == 0
 
 
 @dataclass(frozen=True)
@@ -91,10 +98,10 @@ class EvalConfig:
 _TRAIN = TrainConfig(
     steps=1200,
     batch_size=32,
-    learning_rate=2e-3,
+    learning_rate=4e-3,
     warmup_steps=50,
     clip_norm=0.0,
-    validate_every=250,
+    validate_every=300,
 )
 
 

@@ -21,13 +21,19 @@ class Transfers(NamedTuple):
     common_from: np.ndarray
 
 
+def draw_transfers(
+    model: FactorModel, data: GroupedImages, count: int, rng: np.random.Generator
+) -> Transfers:
+    rows = data.strangers(count, rng)
+    return Transfers(model.transfer(*(data.images[each] for each in rows)), *rows)
+
+
 def score(model: FactorModel, data: Splits) -> dict[str, Any]:
     """Return every score that the data's labels allow. The pairs are the same for every seed."""
     test, config = data.test, model.config.eval
-    rows = test.strangers(config.pairs, stream(Stream.TEST))
-    transfers = Transfers(model.transfer(*(test.images[each] for each in rows)), *rows)
+    transfers = draw_transfers(model, test, config.pairs, stream(Stream.TEST))
     metrics = {
-        "shortcut": wrong_group_share(transfers.drawn, test, *rows),
+        "shortcut": wrong_group_share(test, *transfers),
         **_accuracy(transfers, data, config.classifier_steps),
         **_retrieval(model, test),
     }

@@ -10,14 +10,15 @@ from occrl.factors._discriminators import (
     MatchingDiscriminator,
     StackedDiscriminator,
 )
+from occrl.factors._evaluation import draw_transfers, target_errors
 from occrl.factors._model import FactorModel
-from occrl.factors._networks import SplitAutoencoder
+from occrl.factors._networks import SplitAutoencoder, adam, centre_on
 from occrl.factors._objectives import draw_pairs, mathieu_step, pair_step
-from occrl.factors._shortcut import shortcut_score
+from occrl.factors._shortcut import wrong_group_share
 from occrl.training._loop import Step
-from occrl.training._random import seeded_weights
+from occrl.training._random import Stream, seeded_weights, stream
 
-_BETAS = (0.5, 0.99)
+_CALIBRATION_IMAGES = 1000
 _VALIDATION_PAIRS = 200
 
 
@@ -42,6 +43,9 @@ class FactorsMethod:
         self.module = nn.ModuleDict(
             {"autoencoder": self.model.module, "discriminator": self.critic}
         )
+        images = self.data.train.images
+        rows = stream(Stream.CALIBRATION).integers(len(images), size=_CALIBRATION_IMAGES)
+        centre_on(self.module, images[rows])
 
     def _discriminator(self) -> nn.Module:
         model, data = self.config.model, self.config.data
@@ -54,10 +58,7 @@ class FactorsMethod:
 
     def optimizers(self) -> dict[str, torch.optim.Optimizer]:
         rate = self.config.train.learning_rate
-        return {
-            name: torch.optim.Adam(network.parameters(), rate, _BETAS, fused=True)
-            for name, network in self.module.items()
-        }
+        return {name: adam(network, rate) for name, network in self.module.items()}
 
     def step(self, step: Step) -> dict[str, Tensor]:
         count, recolour = self.config.train.batch_size, self.config.data.recolour
@@ -67,7 +68,8 @@ class FactorsMethod:
 
     def validate(self) -> dict[str, float]:
         data = self.data.validation
-        score = shortcut_score(
-            self.model.transfer, data.images, data.groups, pairs=_VALIDATION_PAIRS
-        )
-        return {"shortcut": score}
+        transfers = draw_transfers(self.model, data, _VALIDATION_PAIRS, stream(Stream.VALIDATION))
+        scores = {"shortcut": wrong_group_share(data, *transfers)}
+        if data.views is not None:
+            scores["target_error"] = target_errors(transfers, data)["target_error"]
+        return scores

@@ -11,6 +11,10 @@ from torch import Tensor, nn
 from occrl.factors._config import ModelConfig, Normalization
 
 SLOPE = 0.2
+# Pixels differ from their mean by about a quarter, and the first layer should see about 1.
+_CONTRAST = 4.0
+_FULL_RATE_INPUTS = 256
+_BETAS = (0.7, 0.99)
 
 
 class Features(NamedTuple):
@@ -27,6 +31,20 @@ def to_tensor(pixels: np.ndarray, device: torch.device) -> Tensor:
 
 def stage_widths(width: int, stages: int) -> list[int]:
     return [width * min(2**stage, 8) for stage in range(stages)]
+
+
+def adam(network: nn.Module, rate: float) -> torch.optim.Adam:
+    """Return Adam, with a rate for each wide linear layer that falls with its number of inputs.
+
+    Adam moves every weight equally far, so at a rate that suits the convolutions the output of a
+    layer with thousands of inputs would jump about.
+    """
+    groups: dict[float, list[Tensor]] = {}
+    for each in network.parameters():
+        factor = min(_FULL_RATE_INPUTS / each.shape[1], 1) if each.ndim == 2 else 1
+        groups.setdefault(factor * rate, []).append(each)
+    settings = [{"params": members, "lr": lr} for lr, members in groups.items()]
+    return torch.optim.Adam(settings, betas=_BETAS, fused=True)
 
 
 def _normalization(kind: Normalization, channels: int) -> nn.Module:
@@ -49,7 +67,28 @@ def _upsampling(before: int, after: int) -> nn.Module:
     return layer
 
 
-class Encoder(nn.Module):
+class _Centred(nn.Module):
+    """A network that reads or draws the difference from a fixed image, which starts as grey."""
+
+    centre: Tensor
+
+    def __init__(self, channels: int, image_size: int) -> None:
+        super().__init__()
+        self.register_buffer("centre", torch.full((image_size, image_size, channels), 0.5))
+
+
+def centre_on(module: nn.Module, images: np.ndarray) -> None:
+    """Centre the encoders and decoders in `module` on the mean of uint8 images `[N, S, S, C]`.
+
+    Otherwise the background, which all images share, drowns what tells them apart.
+    """
+    mean = torch.from_numpy(images.mean(axis=0, dtype=np.float32) / 255)
+    for each in module.modules():
+        if isinstance(each, _Centred):
+            each.centre.copy_(mean)
+
+
+class Encoder(_Centred):
     """Strided convolutions and a linear layer, from images `[N, C, S, S]` to `[N, outputs]`."""
 
     def __init__(
@@ -62,7 +101,7 @@ class Encoder(nn.Module):
         stages: int,
         normalization: Normalization = "none",
     ) -> None:
-        super().__init__()
+        super().__init__(channels, image_size)
         side = math.ceil(image_size / 2**stages)
         self.padding = side * 2**stages - image_size
         widths = stage_widths(width, stages)
@@ -75,17 +114,20 @@ class Encoder(nn.Module):
                 nn.LeakyReLU(SLOPE, inplace=True),
             ]
         self.stages = nn.Sequential(*layers)
+        for layer in layers:
+            if isinstance(layer, nn.Conv2d):
+                nn.init.kaiming_normal_(layer.weight, SLOPE)
         self.end = nn.Linear(widths[-1] * side**2, outputs)
 
     def forward(self, images: Tensor) -> Tensor:
-        centred = 2 * images - 1
+        centred = _CONTRAST * (images - self.centre.permute(2, 0, 1))
         if self.padding:
-            centred = nn.functional.pad(centred, (0, self.padding, 0, self.padding), "replicate")
+            centred = nn.functional.pad(centred, (0, self.padding, 0, self.padding))
         maps = self.stages(centred.contiguous(memory_format=torch.channels_last))
         return self.end(maps.permute(0, 2, 3, 1).flatten(1))
 
 
-class Decoder(nn.Module):
+class Decoder(_Centred):
     """A linear layer and transposed convolutions, from `[N, inputs]` to images from 0 to 1."""
 
     def __init__(
@@ -98,7 +140,7 @@ class Decoder(nn.Module):
         stages: int,
         normalization: Normalization = "none",
     ) -> None:
-        super().__init__()
+        super().__init__(channels, image_size)
         self.image_size, self.side = image_size, math.ceil(image_size / 2**stages)
         widths = stage_widths(width, stages)[::-1]
         self.start = nn.Linear(inputs, widths[0] * self.side**2)
@@ -113,10 +155,10 @@ class Decoder(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         maps = self.start(features).unflatten(1, (self.side, self.side, -1)).permute(0, 3, 1, 2)
-        values = self.stages(maps)[..., : self.image_size, : self.image_size].float() + 0.5
+        values = self.stages(maps)[..., : self.image_size, : self.image_size].float()
         # The gradient passes the clamp. A sigmoid's vanishes on a plain black or white background,
         # and the decoder then stays at a blank image.
-        return _Clamp.apply(values)
+        return _Clamp.apply(values / _CONTRAST + self.centre.permute(2, 0, 1))
 
 
 class _Clamp(torch.autograd.Function):

@@ -64,7 +64,7 @@ def pair_step(
     of_first, of_second = map(Features, varying.chunk(2), common.chunk(2))
     losses = {"swap": swap_loss(network.decode, pairs.first, pairs.second, of_first, of_second)}
     total = losses["swap"] + config.varying_penalty * clean.square().sum() / len(pairs.first)
-    if config.adversarial_weight > 0:
+    if config.is_adversarial(step.index):
         fake = _draw_fakes(network, third_of_triplet(of_second.varying), of_first.common)
         losses["discriminator"] = _critic_loss(critic, pairs, fake.detach())
         step.update("discriminator", losses["discriminator"])
@@ -114,7 +114,7 @@ def mathieu_step(
         "divergence": prior_divergence(mean, log_variance),
     }
     total = losses["swap"] + config.kl_weight * losses["divergence"]
-    if config.adversarial_weight > 0:
+    if config.is_adversarial(step.index):
         # Fakes take their varying feature from another image, or from the prior.
         foreign = torch.cat([third_of_triplet(varying), _noise(mean, step)])
         fake = _draw_fakes(network, foreign, common[:count].repeat(2, 1))

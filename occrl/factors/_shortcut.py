@@ -38,11 +38,11 @@ def shortcut_score(
     data = GroupedImages.from_labels(np.asarray(images), groups)
     varying_from, common_from = data.strangers(pairs, stream(Stream.TEST, seed))
     drawn = transfer(data.images[varying_from], data.images[common_from])
-    return wrong_group_share(drawn, data, varying_from, common_from)
+    return wrong_group_share(data, drawn, varying_from, common_from)
 
 
 def wrong_group_share(
-    drawn: np.ndarray, data: GroupedImages, varying_from: np.ndarray, common_from: np.ndarray
+    data: GroupedImages, drawn: np.ndarray, varying_from: np.ndarray, common_from: np.ndarray
 ) -> float:
     """Return `shortcut_score` for transfers that are already drawn, from these rows of `data`."""
     wrong, right = (
