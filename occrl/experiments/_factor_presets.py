@@ -18,7 +18,8 @@ _MNIST = override(
     _DIGITS,
     {
         "data": {"kind": "mnist", "image_size": 28},
-        "loss": {"adversarial_weight": 10, "varying_penalty": 0.1},
+        "loss": {"adversarial_weight": 8, "varying_penalty": 0.8},
+        "train": {"steps": 1000, "validate_every": 500},
     },
 )
 _SPRITES = override(
@@ -26,7 +27,7 @@ _SPRITES = override(
     {
         "data": {"kind": "sprites", "image_size": 60, "test_fraction": 0.15},
         "model": {"stages": 3, "normalization": "instance"},
-        "loss": {"adversarial_weight": 2, "adversarial_every": 4, "varying_penalty": 0.2},
+        "loss": {"adversarial_weight": 2, "adversarial_every": 4, "varying_penalty": 2.5},
         "train": {"steps": 4000, "batch_size": 16, "learning_rate": 6e-3, "validate_every": 500},
         "eval": {"pairs": 1000, "images": 1500},
     },
