@@ -5,10 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from occrl.data import SceneConfig
+from occrl.data._mechanisms import Mechanisms
 from occrl.experiments._experiment import Results, Run, Trained, markdown_table
 from occrl.experiments._object_runs import convnet, cost, experiment, figure, slots
 from occrl.objects._published import OBJECTS, published
 from occrl.report._figures import BLUE, GREY, panels, to_png
+from occrl.training._random import Stream, stream
 
 _NAMES = ("ld", "mcc")
 _STYLES = ((BLUE, "o"), ("#2a9d6f", "s"), ("#d1620f", "^"), ("#9b3fa8", "v"))
@@ -68,6 +71,14 @@ def _ceiling_runs() -> dict[tuple[str, int], Run]:
     return runs
 
 
+def _correlation_with_mean(objects: int) -> float:
+    """The best that a guess blind to order can do on our scenes, whose objects avoid each other."""
+    scenes = Mechanisms(SceneConfig(objects=objects)).draw(5000, stream(Stream.FIGURES))
+    positions = scenes.before[..., :2]
+    means = np.broadcast_to(positions.mean(axis=1, keepdims=True), positions.shape)
+    return float(np.corrcoef(positions.ravel(), means.ravel())[0, 1])
+
+
 def _present_ceiling(trained: Mapping[Any, Trained]) -> Results:
     curves, counts = _curves(trained), np.array(OBJECTS)
     guides = {"ld": ("1/k", list(1 / counts)), "mcc": ("1/√k", list(counts**-0.5))}
@@ -83,11 +94,14 @@ def _present_ceiling(trained: Mapping[Any, Trained]) -> Results:
     rows.append(
         ["Ceiling: 1/k and 1/√k", *(figure(each) for name in _NAMES for each in guides[name][1])]
     )
+    best = np.array([_correlation_with_mean(k) for k in OBJECTS])
+    rows.append(["The objects' mean, on these scenes", *map(figure, [*best**2, *best])])
     header = ["Score, objects", *(f"{name.upper()}, {k}" for name in _NAMES for k in OBJECTS)]
     text = (
         "The paper's figures are in brackets. If an image does not tell which object is which, the "
         "best guess at each of k independent objects is their mean, which has an R² of 1/k and a "
-        "correlation of 1/√k. One seed each."
+        "correlation of 1/√k. Objects that may not overlap are not independent, which lowers "
+        "both. One seed each."
     )
     markdown = "\n\n".join([markdown_table(header, rows), text, cost(trained)])
     return Results(curves, markdown, {"ceiling": _plot(curves, "objects, k", guides)})
@@ -98,11 +112,13 @@ FIGURE_1 = experiment("Figure 1: the 1/k ceiling", _ceiling_runs(), _present_cei
 
 def _offset_runs() -> dict[tuple[str, int], Run]:
     def pool(size: int, injective: bool = True) -> dict[str, Any]:
-        return {"scene.offset_pool": size, "scene.moved": 1, "scene.injective": injective}
+        # In so small a pool, one short offset would leave its property with little signal.
+        scene = {"offset_pool": size, "moved": 1, "min_offset": 0.15, "injective": injective}
+        return {f"scene.{key}": value for key, value in scene.items()}
 
     return {
-        **{("Object-centric, any object", n): slots(pool(n, injective=False)) for n in (1, 2)},
-        **{("ConvNet, injective", n): convnet(pool(n), injective=True) for n in (2, 4, 6)},
+        ("Object-centric, any object", 2): slots(pool(2, injective=False)),
+        **{("ConvNet, injective", n): convnet(pool(n), injective=True) for n in (2, 6)},
         ("Object-centric, injective", 2): slots(pool(2)),
     }
 
@@ -116,9 +132,9 @@ def _present_offsets(trained: Mapping[Any, Trained]) -> Results:
     ]
     text = (
         "Three objects with two properties each, so d = 2 and k·d = 6. In each pair one object "
-        "changes, by an offset from a fixed pool. In injective scenes each offset belongs to one "
-        "object: with two, only the red disc ever moves, yet all three are scored. The paper "
-        "argues this claim and gives no figures for it. One seed each."
+        "changes, by an offset of 0.15 to 0.2 from a fixed pool. In injective scenes each offset "
+        "belongs to one object: with two, only the red disc ever moves, yet all three are scored. "
+        "The paper argues this claim and gives no figures for it. One seed each."
     )
     table = markdown_table(["Encoder and scenes", "Offsets", "LD", "MCC"], rows)
     markdown = "\n\n".join([table, text, cost(trained)])

@@ -27,7 +27,7 @@ _PAPER = {
 }
 _CONVNET = {
     "scene": {"injective": True},
-    "train": {"steps": 2000, "learning_rate": 5e-3, "decay_fraction": 0.3},
+    "train": {"steps": 1200, "learning_rate": 5e-3, "decay_fraction": 0.3},
 }
 
 OBJECT_PRESETS: dict[str, ObjectsConfig | ConvNetConfig] = {

@@ -36,8 +36,8 @@ def experiment(
 
 
 def figure(value: float) -> str:
-    """Write a score to three places, with no sign on a zero."""
-    return f"{value:z.3f}"
+    """Write a score to four places, with no sign on a zero."""
+    return f"{value:z.4f}"
 
 
 def cost(trained: Mapping[Any, Trained]) -> str:

@@ -43,7 +43,7 @@ def _list(title: str, plan: Mapping[str, Run], text: str, **pictured: str) -> Ex
 
 
 def _matcher_runs() -> dict[str, Run]:
-    identical = {"scene.objects": 4, "scene.identical": True}
+    identical = {"scene.identical": True, "train.steps": 500, "train.validate_every": 0}
     large = {**identical, "scene.min_offset": 0.2, "scene.max_offset": 0.5}
     scenes: dict[str, Mapping[str, Any]] = {
         "Small moves": identical,
@@ -64,8 +64,8 @@ def _matcher_runs() -> dict[str, Run]:
 MATCHERS = _list(
     "Matchers, and each addition switched off",
     _matcher_runs(),
-    "Four identical discs. Small moves are 0.05 to 0.2 of the image, and large ones 0.2 to 0.5. "
-    "Every run has the same number of steps, and one seed. The paper gives no such figures.",
+    "Three identical discs. Small moves are 0.05 to 0.2 of the image, and large ones 0.2 to 0.5. "
+    "Every run has 500 steps and one seed. The paper gives no such figures.",
 )
 
 _SPARSE = {"scene.moved": 1, "loss.matcher": "minimum"}
@@ -86,7 +86,6 @@ SCENES = _list(
         "The authors' radius, 0.04": slots({"scene.radius": 0.04, "scene.gap": 0.12}),
         "Six objects": slots({"scene.objects": 6}),
         "Occlusion": slots({"scene.objects": 4, "scene.radius": 0.12, "scene.occlusion": True}),
-        "Textured background": slots({"scene.background": "texture"}),
     },
     "Three objects of radius 0.08 unless a row says otherwise. Shapes is the `shapes` preset. "
     "Occlusion has four discs of radius 0.12. One seed each. The paper gives no such figures.",

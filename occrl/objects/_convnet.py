@@ -29,6 +29,7 @@ from occrl.training._loop import Step
 from occrl.training._random import Stream, seeded_weights, stream
 
 _BATCH = 48
+_LEAST_VARIANCE = 0.02
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,7 @@ class ConvNet(nn.Module):
     """Maps images `[B, 3, H, W]` in [0, 1] to `[B, k, d]`, in units of `offset_unit`."""
 
     background: Tensor
+    whitening: Tensor
     offset_unit: Tensor
 
     def __init__(self, width: int, images: Tensor, offsets: Tensor) -> None:
@@ -70,12 +72,24 @@ class ConvNet(nn.Module):
         self.shape = offsets.shape[1:]
         self.resnet = resnet18(width, self.shape.numel())
         self.register_buffer("background", median_colour(images))
+        self.register_buffer("whitening", _whitening(images.movedim(1, -1) - self.background))
         self.register_buffer("offset_unit", typical_offsets(offsets))
 
     def forward(self, images: Tensor) -> Tensor:
-        centred = images - self.background[:, None, None]
-        outputs = self.resnet(centred.contiguous(memory_format=torch.channels_last))
-        return outputs.float().unflatten(1, self.shape)
+        pixels = (images.movedim(1, -1) - self.background).contiguous() @ self.whitening
+        return self.resnet(pixels.movedim(-1, 1)).float().unflatten(1, self.shape)
+
+
+def _whitening(pixels: Tensor) -> Tensor:
+    """Return the map `[3, 3]` under which pixels `[..., 3]` vary as much in hue as in darkness.
+
+    Darkness otherwise dominates, and a narrow network can long confuse objects of two colours.
+    """
+    pixels = pixels.reshape(-1, 3).double()
+    variances, axes = torch.linalg.eigh(pixels.T @ pixels)
+    # The floor keeps rounding from being magnified when the scenes have a single colour.
+    gains = (variances / variances.max()).clamp_min(_LEAST_VARIANCE).rsqrt()
+    return (axes * gains @ axes.T).float()
 
 
 class ConvNetModel:

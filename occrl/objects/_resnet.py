@@ -7,11 +7,10 @@ from torch import Tensor, nn
 class _Block(nn.Module):
     def __init__(self, inputs: int, outputs: int, stride: int) -> None:
         super().__init__()
-        self.residual = nn.Sequential(
-            _convolution(inputs, outputs, 3, stride),
-            nn.ReLU(inplace=True),
-            _convolution(outputs, outputs, 3, 1),
-        )
+        first, last = _convolution(inputs, outputs, 3, stride), _convolution(outputs, outputs, 3, 1)
+        # Each block starts as its shortcut, which shortens the plateaus of early training.
+        nn.init.zeros_(last[1].get_parameter("weight"))
+        self.residual = nn.Sequential(first, nn.ReLU(inplace=True), last)
         self.shortcut = nn.Sequential()
         if stride > 1:
             # This equals a strided 1 × 1 convolution. With few channels, stored last, the CPU
@@ -22,7 +21,7 @@ class _Block(nn.Module):
         return (self.residual(features) + self.shortcut(features)).relu_()
 
 
-def _convolution(inputs: int, outputs: int, kernel: int, stride: int) -> nn.Module:
+def _convolution(inputs: int, outputs: int, kernel: int, stride: int) -> nn.Sequential:
     return nn.Sequential(
         nn.Conv2d(inputs, outputs, kernel, stride, padding=kernel // 2, bias=False),
         nn.BatchNorm2d(outputs),

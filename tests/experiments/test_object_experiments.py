@@ -1,14 +1,19 @@
 import json
+from pathlib import Path
 
 import pytest
 
 import occrl
 from occrl.experiments import reproduce
 from occrl.experiments._catalogue import EXPERIMENTS
+from occrl.experiments._experiment import Trained
 from occrl.experiments._presets import PRESETS
 from occrl.experiments._reproduce import folder_name
 from occrl.objects._config import WITHOUT_ADDITIONS
 from occrl.training._config import settings_of
+
+ROOT = Path(__file__).parents[2]
+RESULTS = ROOT / "results" / "objects"
 
 
 def folders(name):
@@ -32,10 +37,31 @@ def test_figure_1_needs_no_runs_beyond_the_tables():
     assert folders("figure1") < folders("table1") | folders("table2")
 
 
+@pytest.mark.parametrize("name", ["table1", "table2", "figure1", "offsets", "matchers", "sparse"])
+def test_the_published_pages_follow_from_their_runs_metrics(name):
+    experiment = EXPERIMENTS[name]
+    records = json.loads((RESULTS / f"{name}.json").read_bytes())["runs"]
+    trained = {}
+    for key, run in experiment.plan(None).items():
+        ((folder, record),) = (
+            (folder, each)
+            for folder, each in records.items()
+            if (each["preset"], each["overrides"], each["seed"])
+            == (run.preset, run.overrides, run.seed)
+        )
+        times = record["seconds"], record["cpu_seconds"]
+        trained[key] = Trained(Path(folder), None, record["metrics"], *times)
+    results = experiment.present(trained)
+    assert results.markdown in (RESULTS / f"{name}.md").read_text(encoding="utf-8")
+    table = results.markdown.partition("\n\n")[0]
+    assert table in (ROOT / "docs" / "objects-results.md").read_text(encoding="utf-8")
+    assert all((RESULTS / f"{name}-{each}.png").exists() for each in results.figures)
+
+
 def test_quick_mode_runs_a_whole_experiment(tmp_path):
     page = reproduce("sparse", tmp_path, quick=True).read_text(encoding="utf-8")
     saved = json.loads((tmp_path / "sparse-quick.json").read_text())
     assert [run["metrics"]["steps"] for run in saved["runs"].values()] == [2, 2]
-    assert f"| Offset known | {saved['results']['Offset known']['mcc']:.3f} |" in page
+    assert f"| Offset known | {saved['results']['Offset known']['mcc']:.4f} |" in page
     with pytest.raises(ValueError, match="takes no data"):
         reproduce("sparse", tmp_path, data=tmp_path)
