@@ -2,6 +2,7 @@
 
 import json
 import platform
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,7 +22,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-Data = Annotated[Path | None, typer.Option(help="Data, for presets that do not generate theirs.")]
+Data = Annotated[Path | None, typer.Option(help="A file or a folder, for presets that read data.")]
 
 
 @contextmanager
@@ -37,6 +38,14 @@ def _plain_errors() -> Iterator[None]:
         raise typer.Exit(128 + interruption.signal) from None
     except (ValueError, OSError, TrainingDivergedError, MissingExtraError) as error:
         typer.echo(f"Error: {error}", err=True)
+        raise typer.Exit(1) from None
+    except (MemoryError, RuntimeError) as error:
+        # Torch has no class for running out of memory on a CPU.
+        if isinstance(error, RuntimeError) and not re.search(
+            "(out of|allocate) memory", str(error)
+        ):
+            raise
+        typer.echo("Error: out of memory; lower train.batch_size or the image size", err=True)
         raise typer.Exit(1) from None
 
 
@@ -80,6 +89,22 @@ def evaluate(run: Annotated[Path, typer.Argument(help="A run folder.")], data: D
 
     with _plain_errors():
         typer.echo(json.dumps(experiments.evaluate(run, data=data), indent=2))
+
+
+@app.command()
+def encode(
+    run: Annotated[Path, typer.Argument(help="A run folder.")],
+    images: Annotated[Path, typer.Argument(help="An image, a folder, an .npy or an .npz.")],
+    out: Annotated[Path, typer.Option(help="An .npz or a .csv.")],
+    masks: Annotated[bool, typer.Option(help="Whether an .npz holds the slots' masks.")] = True,
+    seed: Annotated[int, typer.Option(min=0, help="Of the slots' starting noise.")] = 0,
+) -> None:
+    """Write the latents of images: each slot's properties, or the two features."""
+    from occrl.experiments._encode import encode_files
+
+    with _plain_errors():
+        count = encode_files(run, images, out, masks=masks, seed=seed)
+    typer.echo(f"Wrote {out}, from {count:,} images")
 
 
 @app.command()

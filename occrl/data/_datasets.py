@@ -1,64 +1,38 @@
 """The data sets of grouped images, each divided for training, validation and test."""
 
+import dataclasses
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 
+from occrl.data._data_config import DataConfig
 from occrl.data._groups import GroupedImages, Splits
 from occrl.data._images import read_images
 from occrl.data._meshes import read_views
 from occrl.data._mnist import download_mnist, read_mnist
+from occrl.data._own_groups import load_groups
+from occrl.data._reading import InMemory
+from occrl.data._splitting import divide
 from occrl.data._sprites import open_sprites
-from occrl.training._config import require_between
 
 
-@dataclass(frozen=True)
-class DataConfig:
-    """Which images a run sees. No split depends on the run's seed.
+def load_splits(
+    config: DataConfig, given: InMemory | None = None, *, scoring: bool = False
+) -> tuple[DataConfig, Splits]:
+    """Read a data set, and return it after the configuration with its blanks filled in.
 
-    Attributes:
-        kind: the reader. "views" is for what `occrl render` writes.
-        path: what `--data` gave.
-        image_size: images are resized to this.
-        category: of views, the folder to read, if there are several.
-        test_fraction: of the identities, or of the images of digits. MNIST has its own test set.
-        validation_fraction: likewise.
-        split_seed: chooses what is held out.
-        published_split: of Sprites, use that of Reed et al. It parts characters that differ only
-            in their weapon, so many of its test images are also training images.
-        recolour: addition. Shuffle the colour channels of each training pair, which makes six
-            identities of one.
+    Without a path, MNIST is downloaded. `given` and `scoring` are as for `load_groups`.
     """
-
-    kind: Literal["digits", "mnist", "sprites", "views"] = "digits"
-    path: str = ""
-    image_size: int = 8
-    category: str = ""
-    test_fraction: float = 0.2
-    validation_fraction: float = 0.1
-    split_seed: int = 0
-    published_split: bool = False
-    recolour: bool = False
-
-    def __post_init__(self) -> None:
-        require_between(self, 4, 1024, "image_size")
-        require_between(self, 0, 0.9, "test_fraction", "validation_fraction")
-        require_between(self, 0, 2**32 - 1, "split_seed")
-
-    @property
-    def channels(self) -> int:
-        return 1 if self.kind in ("digits", "mnist") else 3
-
-    @property
-    def background(self) -> str:
-        return "white" if self.kind == "views" else "black"
+    if config.kind == "groups":
+        return load_groups(config, given, scoring=scoring)
+    if given is not None:
+        raise ValueError(f"{config.kind} is read from a path; for a dataset, use the preset groups")
+    config = dataclasses.replace(config, channels=1 if config.handwritten else 3)
+    return config, _built_in(config)
 
 
-def load_splits(config: DataConfig) -> Splits:
-    """Read a data set. Without a path, MNIST is downloaded."""
+def _built_in(config: DataConfig) -> Splits:
     if config.kind == "digits":
         if config.path:
             raise ValueError("the digits come with scikit-learn, so this preset takes no data")
@@ -69,20 +43,6 @@ def load_splits(config: DataConfig) -> Splits:
     if not path.exists():
         raise FileNotFoundError(f"{path} does not exist; say where the data is with --data")
     return {"mnist": _mnist, "sprites": _sprites, "views": _views}[config.kind](path, config)
-
-
-def _divide(count: int, config: DataConfig, what: str) -> list[np.ndarray]:
-    """Return the training, validation and test members of `range(count)`; two at least of each."""
-    shares = config.test_fraction, config.validation_fraction
-    sizes = [max(round(share * count), 2) for share in shares]
-    if count - sum(sizes) < 2:
-        raise ValueError(
-            f"{count} {what} are too few: test takes {sizes[0]}, validation {sizes[1]}, and "
-            "training needs 2"
-        )
-    # Unlike Generator, RandomState promises the same numbers in every version of numpy.
-    order = np.random.RandomState(config.split_seed).permutation(count)
-    return [np.sort(part) for part in np.split(order, np.cumsum(sizes))][::-1]
 
 
 def _resized(images: np.ndarray, config: DataConfig) -> np.ndarray:
@@ -110,7 +70,7 @@ def _digits(config: DataConfig) -> Splits:
 
     digits = load_digits()
     images = np.rint(digits.images * 255 / 16).astype(np.uint8)
-    parts = _divide(len(images), config, "images")
+    parts = divide(len(images), config, "images")
     return _classes([(images[rows], digits.target[rows]) for rows in parts], config)
 
 
@@ -131,7 +91,7 @@ def _sprites(path: Path, config: DataConfig) -> Splits:
     else:
         # Characters 2k and 2k + 1 differ only in their weapon, which most poses hide.
         bodies = np.unique(characters // 2)
-        chosen = _divide(len(bodies), config, "bodies")
+        chosen = divide(len(bodies), config, "bodies")
         parts = [characters[np.isin(characters // 2, bodies[each])] for each in chosen]
     shape = _resized(sprites.poses(characters[0]), config).shape
 
@@ -152,6 +112,6 @@ def _views(path: Path, config: DataConfig) -> Splits:
     images, names = read_views(path, config.category, config.image_size)
     train, validation, test = (
         GroupedImages.from_grid(images[part], [names[row] for row in part])
-        for part in _divide(len(names), config, "meshes")
+        for part in divide(len(names), config, "meshes")
     )
     return Splits(train, validation, test, turntable=True)

@@ -7,6 +7,8 @@ from typing import Self
 
 import numpy as np
 
+from occrl.data._store import Pixels
+
 
 @dataclass(frozen=True, eq=False)
 class GroupedImages:
@@ -19,7 +21,7 @@ class GroupedImages:
         views: int64 `[N]`, each image's viewpoint or pose, if every group has each one once.
     """
 
-    images: np.ndarray
+    images: Pixels
     groups: np.ndarray
     names: Sequence[str]
     views: np.ndarray | None = None
@@ -70,6 +72,7 @@ class Splits:
         classes: whether the groups are classes of handwriting or the like, which all three share.
             Otherwise each group is an identity, and is in one split only.
         turntable: whether the views are evenly spaced azimuths, in order.
+        notes: what the user should know of how the data was read.
     """
 
     train: GroupedImages
@@ -77,3 +80,4 @@ class Splits:
     test: GroupedImages
     classes: bool = False
     turntable: bool = False
+    notes: Sequence[str] = ()

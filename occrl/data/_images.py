@@ -1,14 +1,20 @@
 """Images as users hold them, brought to the one form that the networks take."""
 
 import os
+import warnings
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from PIL import Image, ImageOps
 
 Picture: TypeAlias = str | os.PathLike[str] | Image.Image | np.ndarray
 Images: TypeAlias = np.ndarray | Sequence[Picture]
+
+MOST_PIXELS = 80_000_000
+# Pillow opens more, but some through other programs: EPS, which is code, through Ghostscript.
+FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "PPM")
+_ROUNDING = 1e-3
 
 
 def read_images(
@@ -18,45 +24,96 @@ def read_images(
 
     Those are the images' own if all agree, and otherwise `size`. `background` fills transparency.
     """
-    if isinstance(images, str | os.PathLike | Image.Image):
-        raise TypeError("expected several images; put a single one in a list")
-    if isinstance(images, np.ndarray) and not (
-        images.ndim == 3 or (images.ndim == 4 and images.shape[3] in (1, 3, 4))
-    ):
-        raise ValueError(f"expected images [N, H, W, C] or [N, H, W], got {list(images.shape)}")
-    if isinstance(images, np.ndarray) and images.ndim == 3 and images.shape[2] in (3, 4):
-        raise ValueError(f"{list(images.shape)} looks like one colour image; pass image[None]")
+    check_batch(images)
     pixels = np.empty((len(images), size, size, 3), np.uint8)
     shapes = set()
     for index, item in enumerate(images):
-        image = _open(item, index)
+        image = open_image(item, f"image {index}", background)
         shapes.add((image.height, image.width))
-        resized = _rgb(image, background).resize((size, size), Image.Resampling.BILINEAR)
-        pixels[index] = np.asarray(resized)
+        pixels[index] = resized(image, size)
     return pixels, shapes.pop() if len(shapes) == 1 else (size, size)
 
 
-def _open(item: Picture, index: int) -> Image.Image:
-    if isinstance(item, Image.Image):
-        return ImageOps.exif_transpose(item)
+def check_batch(images: Images, name: str = "images") -> None:
+    """Refuse what is not several images."""
+    if isinstance(images, str | os.PathLike | Image.Image):
+        raise TypeError("expected several images; put a single one in a list")
+    if not isinstance(images, np.ndarray):
+        return
+    shape = list(images.shape)
+    if not (images.ndim == 3 or (images.ndim == 4 and shape[3] in (1, 3, 4))):
+        raise ValueError(f"expected {name} [N, H, W, C] or [N, H, W], got {shape}")
+    if images.ndim == 3 and shape[2] in (3, 4):
+        raise ValueError(f"{name} {shape} looks like one colour image; pass image[None]")
+    if images.dtype != np.uint8:
+        raise ValueError(f"{name}: the array is {images.dtype}; expected uint8, from 0 to 255")
+
+
+def open_image(item: Any, name: str, background: str = "white") -> Image.Image:
+    """Return a file, a PIL image, an array or a tensor upright, in RGB. `name` is for errors."""
     if isinstance(item, str | os.PathLike):
-        try:
-            with Image.open(item) as image:
-                return ImageOps.exif_transpose(image)
-        except FileNotFoundError:
-            raise
-        except (OSError, Image.DecompressionBombError) as error:
-            raise ValueError(f"cannot read the image {os.fspath(item)}: {error}") from error
-    array = np.asarray(item)
+        return _read_file(item, background)
+    image = item if isinstance(item, Image.Image) else _from_array(item, name)
+    return _rgb(ImageOps.exif_transpose(image), background)
+
+
+def resized(image: Image.Image, size: int) -> np.ndarray:
+    """Return the pixels, stretched to a square."""
+    return np.asarray(image.resize((size, size), Image.Resampling.BILINEAR))
+
+
+def _read_file(path: str | os.PathLike[str], background: str) -> Image.Image:
+    too_large = f"it has more than {MOST_PIXELS:,} pixels"
+    try:
+        # Pillow warns of large images, refused below, and of damaged metadata, which we skip.
+        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=FORMATS) as image:
+            if image.width * image.height <= MOST_PIXELS:
+                return _rgb(ImageOps.exif_transpose(image), background)
+        cause = too_large
+    except FileNotFoundError:
+        raise FileNotFoundError(f"the image {os.fspath(path)} does not exist") from None
+    except Image.DecompressionBombError:
+        cause = too_large
+    except Image.UnidentifiedImageError:
+        cause = f"it is damaged, or is none of {', '.join(FORMATS)}"
+    except (OSError, SyntaxError, ValueError) as error:
+        cause = str(error)
+    raise ValueError(f"cannot read the image {os.fspath(path)}: {cause}")
+
+
+def _from_array(item: Any, name: str) -> Image.Image:
+    """Take `[H, W]`, `[H, W, C]` or torch's `[C, H, W]`, as uint8 or as floats from 0 to 1."""
+    array = as_array(item)
+    if array.ndim == 3 and array.shape[0] in (1, 3, 4) and array.shape[2] not in (1, 3, 4):
+        array = array.transpose(1, 2, 0)
+    if array.ndim < 2 or array.shape[2:] not in ((), (1,), (3,), (4,)) or not array.size:
+        raise ValueError(f"{name} has shape {list(array.shape)}, not [H, W, C] or [C, H, W]")
+    if array.dtype.kind == "f":
+        if not -_ROUNDING <= array.min() <= array.max() <= 1 + _ROUNDING:
+            raise ValueError(
+                f"{name} runs from {array.min():.3g} to {array.max():.3g}; expected floats from 0 "
+                "to 1, not normalised, or uint8"
+            )
+        array = np.rint(array.astype(np.float32) * 255).astype(np.uint8)
     if array.dtype != np.uint8:
-        raise ValueError(f"image {index} is {array.dtype}; expected uint8, from 0 to 255")
+        raise ValueError(f"{name} is {array.dtype}; expected uint8, or floats from 0 to 1")
     return Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array)
 
 
+def as_array(values: Any) -> np.ndarray:
+    """As `np.asarray`, also for a tensor on any device. Its floats become float32."""
+    if hasattr(values, "detach"):
+        values = values.detach().cpu()
+        values = (values.float() if values.is_floating_point() else values).numpy()
+    return np.asarray(values)
+
+
 def _rgb(image: Image.Image, background: str) -> Image.Image:
-    if image.mode.startswith("I"):
-        # Pillow's own conversion clips 16-bit grey where it should scale it.
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    # Pillow's own conversion clips deep grey where it should scale it.
+    if image.mode == "F":
+        image = _from_array(image, "it")
+    elif image.mode.startswith("I"):
+        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
     if image.has_transparency_data:
         behind = Image.new("RGBA", image.size, background)
         image = Image.alpha_composite(behind, image.convert("RGBA"))

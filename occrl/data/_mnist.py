@@ -3,12 +3,13 @@
 import gzip
 import math
 import os
-import zipfile
 import zlib
 from pathlib import Path
 
 import numpy as np
 import pooch
+
+from occrl.data._arrays import read_npz
 
 _MIRROR = "https://ossci-datasets.s3.amazonaws.com/mnist/"
 _CHECKSUMS = {
@@ -35,19 +36,6 @@ def download_mnist() -> Path:
     return folder
 
 
-def read_npz(path: Path, keys: tuple[str, ...]) -> list[np.ndarray]:
-    """Return the named arrays of an npz file."""
-    if not zipfile.is_zipfile(path):
-        raise ValueError(f"{path} is not an npz file, or is cut short")
-    with np.load(path) as arrays:
-        if missing := [key for key in keys if key not in arrays]:
-            raise ValueError(f"{path} lacks {', '.join(missing)}; it has {', '.join(arrays)}")
-        try:
-            return [arrays[key] for key in keys]
-        except (ValueError, zipfile.BadZipFile, zlib.error) as error:
-            raise ValueError(f"cannot read {path}: {error}") from error
-
-
 def read_idx(path: Path) -> np.ndarray:
     """Read an IDX file of bytes. Its content, not its name, says whether it is gzipped."""
     content = path.read_bytes()
@@ -66,7 +54,7 @@ def read_idx(path: Path) -> np.ndarray:
 
 def read_mnist(path: Path) -> list[np.ndarray]:
     """Return the training images and labels, then the test ones. Images are `[N, H, W]`."""
-    arrays = read_npz(path, _KEYS) if path.is_file() else _read_folder(path)
+    arrays = list(read_npz(path, _KEYS).values()) if path.is_file() else _read_folder(path)
     for images, labels in (arrays[:2], arrays[2:]):
         if images.dtype != np.uint8 or images.ndim != 3 or labels.shape != images.shape[:1]:
             raise ValueError(
@@ -81,7 +69,7 @@ def _read_folder(folder: Path) -> list[np.ndarray]:
     stems = ["-".join(name.split("-")[:2]) for name in _CHECKSUMS]
     found = [sorted(filter(Path.is_file, folder.rglob(f"{stem}?idx*"))) for stem in stems]
     if not any(found) and len(archives := list(folder.glob("*.npz"))) == 1:
-        return read_npz(archives[0], _KEYS)
+        return list(read_npz(archives[0], _KEYS).values())
     for stem, paths in zip(stems, found, strict=True):
         if not paths:
             raise FileNotFoundError(f"{folder} has neither one npz file nor {stem}-idx*-ubyte")

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 import scipy.io
 
+from occrl.data._arrays import read_npz
 from occrl.data._extras import require
-from occrl.data._mnist import read_npz
 
 _SIDE = 60
 _SPLITS = "sprites_splits.mat"
@@ -41,14 +41,14 @@ def open_sprites(path: Path) -> Sprites:
 
 
 def _open_npz(path: Path) -> Sprites:
-    index, palette = read_npz(path, ("index", "palette"))
+    index, palette = read_npz(path, ("index", "palette")).values()
     if index.ndim != 4 or palette.dtype != np.uint8 or index.max() >= len(palette):
         raise ValueError(f"{path}: index must be [pose, character, H, W], into a uint8 palette")
     colours = np.ascontiguousarray(palette[:, :3])
     return Sprites(
         list(range(index.shape[1])),
         lambda character: colours.take(index[:, character], axis=0),
-        lambda: read_npz(path, ("train", "val", "test")),
+        lambda: list(read_npz(path, ("train", "val", "test")).values()),
     )
 
 

@@ -123,7 +123,7 @@ def _present_shortcut(runs: Mapping[tuple[str, int], Trained]) -> Results:
         for (name, width), run in runs.items()
     ]
     models = {f"{name}, width {width}": _model(run) for (name, width), run in runs.items()}
-    test = load_splits(next(iter(models.values())).config.data).test
+    test = load_splits(next(iter(models.values())).config.data)[1].test
     embeddings, axes = panels(len(_COMPARED), len(_WIDTHS), 8)
     for panel, (title, model) in zip(axes.flat, models.items(), strict=True):
         draw_embedding(panel, model, test, "varying")

@@ -44,6 +44,15 @@ _CHAIRS = override(
 )
 # The first seed that parts neither pair of near-duplicates among the 30 cars of the documentation.
 _CARS = override(_CHAIRS, {"data": {"category": "car", "split_seed": 4}})
+_GROUPS = override(
+    _DIGITS,
+    {
+        "data": {"kind": "groups", "image_size": 0},
+        "model": {"stages": 0},
+        "loss": {"adversarial_weight": 0.1, "varying_penalty": 0.015, "scale": 0},
+        "train": {"steps": 3000, "validate_every": 250},
+    },
+)
 
 
 def _full_size(preset: FactorsConfig, **settings: dict[str, float]) -> FactorsConfig:
@@ -73,6 +82,7 @@ FACTOR_PRESETS = {
     "sprites": _SPRITES,
     "cars": _CARS,
     "chairs": _CHAIRS,
+    "groups": _GROUPS,
     "mnist-paper": _full_size(_MNIST, model={"stages": 3}),
     "sprites-paper": _full_size(
         _SPRITES, data={"published_split": True}, model={"common": 448, "stages": 4}

@@ -1,6 +1,6 @@
 """The presets of Mansouri et al."""
 
-from occrl.objects import ConvNetConfig, ObjectsConfig
+from occrl.objects import ConvNetConfig, ObjectsConfig, PairsConfig
 from occrl.objects._config import WITHOUT_ADDITIONS
 from occrl.training._config import override
 
@@ -30,9 +30,10 @@ _CONVNET = {
     "train": {"steps": 1200, "learning_rate": 5e-3, "decay_fraction": 0.3},
 }
 
-OBJECT_PRESETS: dict[str, ObjectsConfig | ConvNetConfig] = {
+OBJECT_PRESETS: dict[str, ObjectsConfig | PairsConfig | ConvNetConfig] = {
     "balls": ObjectsConfig(),
     "shapes": override(ObjectsConfig(), _SHAPES),
+    "pairs": PairsConfig(),
     "balls-paper": override(ObjectsConfig(), {**_PAPER, **WITHOUT_ADDITIONS}),
     "convnet": override(ConvNetConfig(), _CONVNET),
 }

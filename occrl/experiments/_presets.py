@@ -8,10 +8,10 @@ from typing import Any, TypeAlias
 from occrl.experiments._factor_presets import FACTOR_PRESETS
 from occrl.experiments._object_presets import OBJECT_PRESETS
 from occrl.factors import FactorsConfig
-from occrl.objects import ConvNetConfig, ObjectsConfig
+from occrl.objects import ConvNetConfig, ObjectsConfig, PairsConfig
 from occrl.training._config import override, read_toml
 
-Config: TypeAlias = ObjectsConfig | ConvNetConfig | FactorsConfig
+Config: TypeAlias = ObjectsConfig | PairsConfig | ConvNetConfig | FactorsConfig
 Source: TypeAlias = str | os.PathLike[str] | Config
 
 DEFAULT_PRESET = "balls"
@@ -22,6 +22,8 @@ def resolve(source: Source) -> tuple[str, Config]:
     """Return the preset's name and the configuration for a name, a TOML file or a configuration."""
     if isinstance(source, ObjectsConfig):
         return DEFAULT_PRESET, source
+    if isinstance(source, PairsConfig):
+        return "pairs", source
     if isinstance(source, ConvNetConfig):
         return "convnet", source
     if isinstance(source, FactorsConfig):
@@ -35,6 +37,8 @@ def resolve(source: Source) -> tuple[str, Config]:
     if not path.is_file():
         raise ValueError(f"'{path}' is neither a preset ({', '.join(PRESETS)}) nor a TOML file")
     values = read_toml(path)
+    if isinstance(data := values.get("data.path"), str) and data:
+        values["data.path"] = str((path.parent / Path(data).expanduser()).resolve())
     try:
         return _from_values(values)
     except ValueError as error:
@@ -42,7 +46,7 @@ def resolve(source: Source) -> tuple[str, Config]:
 
 
 def _from_values(values: Mapping[str, Any]) -> tuple[str, Config]:
-    name = str(values.get("preset", DEFAULT_PRESET))
+    name = str(values.get("preset", DEFAULT_PRESET)).strip().lower()
     if name not in PRESETS:
         raise ValueError(f"preset must be one of {', '.join(PRESETS)}, got '{name}'")
     return name, override(PRESETS[name], {key: values[key] for key in values if key != "preset"})

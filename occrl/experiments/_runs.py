@@ -1,19 +1,22 @@
 """Whole runs: from a configuration to a run folder, and from a run folder to a model."""
 
+import contextlib
 import dataclasses
 import itertools
 import os
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from occrl.experiments import _methods
-from occrl.experiments._methods import AnyMethod, Model
-from occrl.experiments._presets import Config, Source, resolve
+from occrl.experiments._methods import AnyMethod, Data, Model
+from occrl.experiments._presets import PRESETS, Config, Source, resolve
 from occrl.report._figures import curves
 from occrl.report._page import Headline, Report, Section
 from occrl.training._config import override, settings_of, to_toml
-from occrl.training._loop import Outcome, fit, launch
+from occrl.training._loop import Outcome, fit
+from occrl.training._processes import launch, on_first_process
 from occrl.training._run import RunFolder, write_atomically
 
 PathLike = str | os.PathLike[str]
@@ -42,7 +45,7 @@ class Finished(NamedTuple):
 def train(
     preset_or_config: Source,
     *,
-    data: PathLike | None = None,
+    data: Data | None = None,
     out: PathLike | None = None,
     seed: int | None = None,
     overrides: Mapping[str, Any] | None = None,
@@ -52,7 +55,8 @@ def train(
 
     Args:
         preset_or_config: a preset's name, a TOML file or a configuration.
-        data: for presets that read data; those that generate theirs refuse it.
+        data: a path, for presets that read data. `pairs` and `groups` also take a torch `Dataset`,
+            or a dictionary of the arrays that their npz would hold.
         out: the run folder. By default it is `runs/<preset>`, or `runs/<preset>-2` and so on
             if that is taken. An existing run is never overwritten.
         seed: in place of the configuration's, which is 0 unless it says otherwise.
@@ -72,17 +76,22 @@ def load(run: PathLike) -> Model:
     return _restore(_methods.untrained(config), folder)
 
 
-def evaluate(run: PathLike, *, data: PathLike | None = None) -> dict[str, Any]:
-    """Score a run's model on held-out data, as `metrics.json` does. Nothing is written."""
+def evaluate(run: PathLike, *, data: Data | None = None) -> dict[str, Any]:
+    """Score a run's model on held-out data, as `metrics.json` does. Nothing is written.
+
+    For `pairs` and `groups`, data other than the run's own is scored whole.
+    """
     folder, config = _open(run)
-    method = _methods.build(override(config, _methods.data_settings(config, data)))
+    config = override(config, _methods.data_settings(config, data))
+    method = _methods.build(config, data, scoring=True)
+    method.module.eval()
     _restore(method.model, folder)
     return _methods.evaluate(method)
 
 
 def carry_out(
     source: Source,
-    data: PathLike | None,
+    data: Data | None,
     out: PathLike | None,
     seed: int | None,
     overrides: Mapping[str, Any] | None,
@@ -92,22 +101,36 @@ def carry_out(
     preset, config = resolve(source)
     changes = {**(overrides or {}), **({} if seed is None else {"seed": seed})}
     changes |= _methods.data_settings(config, data)
-    requested = override(config, changes)
+    config = override(config, changes)
     run = _choose_folder(source, preset, out, resume)
-    continuing = resume and run.config.exists()
-    config = _continuation(run, source, requested, changes) if continuing else requested
-    method = _methods.build(config)
-    # Joining waits for every process, so all have chosen the folder before one writes to it.
+    saved = resolve(run.config) if resume and run.config.exists() else None
+    if saved:
+        config = _continuation(run, source, config, saved, changes)
+    else:
+        # Reading the data can take long, so this is asked before as well as after.
+        run.require_free()
+    method = _methods.build(config, data)
+    config = method.config
+    if saved:
+        _require_same_run(run, saved[1], config)
+    # Joining waits for every process, so all have looked at the folder before one writes to it.
     fabric = launch(config.train)
-    settings = to_toml(preset, config)
-    if fabric.is_global_zero:
-        if continuing:
-            run.reopen(settings, config.train.steps)
-        else:
-            run.create(settings)
-    outcome = fit(fabric, method, config.train, run, config.seed)
-    method.module.eval()
-    report = _publish(method, outcome, run, settings) if fabric.is_global_zero else None
+    settings = to_toml(saved[0] if saved else preset, config)
+    with contextlib.ExitStack() as stack:
+
+        def prepare() -> None:
+            stack.enter_context(run.lock())
+            if saved:
+                run.reopen(settings, config.train.steps)
+            else:
+                run.create(settings)
+            for note in method.notes:
+                print(f"Note: {note}", file=sys.stderr)
+
+        on_first_process(fabric, prepare)
+        outcome = fit(fabric, method, config.train, run, config.seed)
+        method.module.eval()
+        report = _publish(method, outcome, run, settings) if fabric.is_global_zero else None
     return Finished(method.model, run, report)
 
 
@@ -116,7 +139,7 @@ def _choose_folder(source: Source, preset: str, out: PathLike | None, resume: bo
         return RunFolder(out)
     if resume and isinstance(source, str | os.PathLike):
         beside = RunFolder(Path(source).expanduser().parent)
-        if Path(source).name == beside.config.name and beside.logs.is_dir():
+        if Path(source).name == beside.config.name and beside.lock_file.exists():
             return beside
     numbered = (_RUNS / f"{preset}-{number}" for number in itertools.count(2))
     latest = _RUNS / preset
@@ -128,22 +151,33 @@ def _choose_folder(source: Source, preset: str, out: PathLike | None, resume: bo
 
 
 def _continuation(
-    run: RunFolder, source: Source, requested: Config, changes: Mapping[str, Any]
+    run: RunFolder,
+    source: Source,
+    requested: Config,
+    saved: tuple[str, Config],
+    changes: Mapping[str, Any],
 ) -> Config:
-    """Return the run's own settings, with those changes that leave it the same run."""
-    preset, saved = resolve(run.config)
-    if type(saved) is not type(requested):
+    """Return the settings that a resumed run is asked to have."""
+    preset, config = saved
+    if type(config) is not type(requested):
         raise ValueError(f"cannot resume {run.path} with another method: it is a run of {preset}")
     # A preset's name asks for nothing in particular, whereas a file or an object is complete.
-    named = isinstance(source, str) and not Path(source).expanduser().is_file()
-    config = override(saved, changes) if named else requested
-    before = settings_of(saved)
-    for key, value in settings_of(config).items():
+    named = isinstance(source, str) and source in PRESETS
+    return override(config, changes) if named else requested
+
+
+def _require_same_run(run: RunFolder, saved: Config, config: Config) -> None:
+    before, after = settings_of(saved), settings_of(config)
+    if before.get("data.signature") != after.get("data.signature"):
+        raise ValueError(
+            f"cannot resume {run.path}: the data is not what it was started with, so other items "
+            "would be held out"
+        )
+    for key, value in after.items():
         if value != before[key] and not key.startswith(_ADJUSTABLE):
             raise ValueError(
                 f"cannot resume {run.path} with {key} = {value}: it was started with {before[key]}"
             )
-    return config
 
 
 def _publish(method: AnyMethod, outcome: Outcome, run: RunFolder, settings: str) -> Report:

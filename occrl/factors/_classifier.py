@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from occrl.data._groups import GroupedImages
 from occrl.factors._networks import Encoder, adam, to_tensor
 from occrl.training._random import Stream, seeded_weights, stream
 
@@ -16,10 +17,15 @@ _SIDE = 32
 
 @torch.enable_grad()
 def train_classifier(
-    images: np.ndarray, labels: np.ndarray, steps: int
+    data: GroupedImages, lessons: np.ndarray, steps: int
 ) -> Callable[[np.ndarray], np.ndarray]:
-    """Return a function from uint8 images `[N, S, S, C]` to labels, whatever the run's seed."""
-    _, size, _, channels = images.shape
+    """Learn from the rows `lessons`, whatever the run's seed.
+
+    Returns:
+        A function from uint8 images `[N, S, S, C]` to their groups.
+    """
+    images, labels = data.images, data.groups
+    size, _, channels = images[0].shape
     shrink = -(-size // _SIDE)
     with seeded_weights(0):
         encoder = Encoder(channels, -(-size // shrink), labels.max() + 1, width=16, stages=2)
@@ -28,7 +34,7 @@ def train_classifier(
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1.0, 0.0, steps)
     rng, cpu = stream(Stream.CALIBRATION), torch.device("cpu")
     for _ in range(steps):
-        rows = rng.integers(len(images), size=_BATCH)
+        rows = lessons[rng.integers(len(lessons), size=_BATCH)]
         optimizer.zero_grad()
         logits = network(to_tensor(images[rows], cpu))
         nn.functional.cross_entropy(logits, torch.from_numpy(labels[rows])).backward()

@@ -4,11 +4,14 @@ import math
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
-from occrl.data._datasets import DataConfig
+from occrl.data import DataConfig
 from occrl.training import TrainConfig
-from occrl.training._config import require_between
+from occrl.training._config import require_between, require_few_pixels
 
 Normalization: TypeAlias = Literal["none", "batch", "instance"]
+
+_SMALLEST_MAP = 8
+_MOST_WEIGHTS = 250_000_000
 
 
 @dataclass(frozen=True)
@@ -18,7 +21,8 @@ class ModelConfig:
     Attributes:
         varying: width of the varying feature.
         common: width of the common feature.
-        stages: how often each network halves, or doubles, the image's side.
+        stages: how often each network halves, or doubles, the image's side; 0 for as many as
+            bring it down to 8.
         width: channels of the encoder's first stage and the decoder's last. Each deeper stage
             has twice as many, up to eight times this.
         normalization: in the encoder and the decoder.
@@ -41,7 +45,11 @@ class ModelConfig:
     def __post_init__(self) -> None:
         require_between(self, 1, 8192, "varying", "common")
         require_between(self, 1, 512, "width", "discriminator_width")
-        require_between(self, 1, 8, "stages", "discriminator_depth")
+        require_between(self, 0, 8, "stages")
+        require_between(self, 1, 8, "discriminator_depth")
+
+    def stages_for(self, image_size: int) -> int:
+        return self.stages or max(math.ceil(math.log2(image_size / _SMALLEST_MAP)), 1)
 
 
 @dataclass(frozen=True)
@@ -57,6 +65,8 @@ class LossConfig:
         varying_penalty: addition. Weight of the varying feature's squared length. Together with
             the noise, it puts a price on what that feature carries.
         kl_weight: of the divergence from the prior, for Mathieu et al. only.
+        scale: multiplies `adversarial_weight` and `varying_penalty`, which must grow with the
+            squared error. 0 measures it: the variance of the images, summed over their values.
     """
 
     adversarial_weight: float = 0.7
@@ -65,9 +75,10 @@ class LossConfig:
     varying_noise: float = 0.5
     varying_penalty: float = 0.005
     kl_weight: float = 1.0
+    scale: float = 1.0
 
     def __post_init__(self) -> None:
-        require_between(self, 0, math.inf, "adversarial_weight", "kl_weight")
+        require_between(self, 0, math.inf, "adversarial_weight", "kl_weight", "scale")
         require_between(self, 0, math.inf, "varying_noise", "varying_penalty")
         require_between(self, 1, math.inf, "adversarial_every")
 
@@ -123,8 +134,23 @@ class FactorsConfig:
                 "train.batch_size must be at least 2: a triplet's third image comes from "
                 "another pair of the batch"
             )
-        if self.data.image_size <= 2**self.model.stages:
+        if self.data.image_size:
+            self._check_sizes(self.data.image_size)
+
+    def _check_sizes(self, size: int) -> None:
+        require_few_pixels("train.batch_size", self.train.batch_size, size)
+        stages = self.model.stages_for(size)
+        channels = self.model.width * min(2 ** (stages - 1), 8)
+        features = self.model.varying + self.model.common
+        if (weights := channels * math.ceil(size / 2**stages) ** 2 * features) > _MOST_WEIGHTS:
             raise ValueError(
-                f"model.stages is {self.model.stages}, which leaves a single pixel of "
-                f"data.image_size = {self.data.image_size}; use fewer stages"
+                f"a linear layer would have {weights:,} weights, over the limit of "
+                f"{_MOST_WEIGHTS:,}; raise model.stages, or lower model.width or the features"
+            )
+        for name in ("pairs", "images"):
+            require_few_pixels(f"eval.{name}", getattr(self.eval, name), size, 2**32)
+        if size <= 2**stages:
+            raise ValueError(
+                f"model.stages is {stages}, which leaves a single pixel of "
+                f"data.image_size = {size}; use fewer stages"
             )

@@ -20,13 +20,13 @@ class StackedDiscriminator(nn.Module):
     def __init__(self, config: ModelConfig, *, channels: int, image_size: int) -> None:
         super().__init__()
         layers: list[nn.Module] = []
-        before = 2 * channels
-        for width in stage_widths(config.discriminator_width, config.stages):
+        before, stages = 2 * channels, config.stages_for(image_size)
+        for width in stage_widths(config.discriminator_width, stages):
             for _ in range(config.discriminator_depth):
                 layers += [nn.Conv2d(before, width, 3, padding=1), nn.LeakyReLU(SLOPE, True)]
                 before = width
             layers.append(nn.MaxPool2d(2, ceil_mode=True))
-        side = math.ceil(image_size / 2**config.stages)
+        side = math.ceil(image_size / 2**stages)
         self.layers = nn.Sequential(
             *layers,
             nn.Flatten(),
@@ -43,7 +43,7 @@ class StackedDiscriminator(nn.Module):
 
 def _trunk(config: ModelConfig, channels: int, image_size: int) -> nn.Module:
     """From an image to a logit that it is real, followed by an embedding."""
-    width, stages = config.discriminator_width, config.stages
+    width, stages = config.discriminator_width, config.stages_for(image_size)
     return nn.Sequential(
         Encoder(channels, image_size, _HIDDEN, width=width, stages=stages),
         nn.LeakyReLU(SLOPE),

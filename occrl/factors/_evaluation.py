@@ -1,16 +1,20 @@
 """The scores of a model on held-out images. Only here are viewpoints and poses read."""
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from occrl.data._groups import GroupedImages, Splits
+from occrl.data._store import Pixels
 from occrl.factors._ambiguity import Ambiguity, reference_ambiguity
 from occrl.factors._classifier import train_classifier
 from occrl.factors._model import FactorModel
 from occrl.factors._shortcut import wrong_group_share
 from occrl.metrics import chance_average_precision, mean_average_precision
 from occrl.training._random import Stream, stream
+
+_AT_ONCE = 64
 
 
 class Transfers(NamedTuple):
@@ -34,10 +38,14 @@ def score(model: FactorModel, data: Splits) -> dict[str, Any]:
     transfers = draw_transfers(model, test, config.pairs, stream(Stream.TEST))
     metrics = {
         "shortcut": wrong_group_share(test, *transfers),
+        "swap_error": swap_error(model, test, config.pairs, stream(Stream.TEST, step=3)),
         **_accuracy(transfers, data, config.classifier_steps),
         **_retrieval(model, test),
     }
-    if data.classes:
+    if model.config.data.kind == "groups":
+        metrics["varying_correlation"] = varying_correlation(transfers, test)
+        metrics["held_out"] = test is not data.train
+    if model.config.data.handwritten:
         metrics |= style_correlations(transfers.drawn, test.images[transfers.varying_from])
     if test.views is not None:
         metrics |= target_errors(transfers, test)
@@ -47,20 +55,49 @@ def score(model: FactorModel, data: Splits) -> dict[str, Any]:
     return metrics | {"pairs": config.pairs, "test_groups": len(test.names)}
 
 
+def swap_error(
+    model: FactorModel, data: GroupedImages, count: int, rng: np.random.Generator
+) -> float:
+    """Equation 6 as a mean over values: how well an image is redrawn with its partner's feature."""
+    first, second = (data.images[rows] for rows in data.pairs(count, rng))
+    pairs = zip(model.transfer(first, second), first, strict=True)
+    return float(np.mean([np.square((a / 255) - (b / 255)).mean() for a, b in pairs]))
+
+
+def varying_correlation(transfers: Transfers, data: GroupedImages) -> float:
+    """Return how far a transfer departs from its group's mean image as its varying source does.
+
+    It is a cosine over all pixels, and is about 0 for a decoder that draws one image a group.
+    """
+
+    @functools.cache
+    def mean(group: int) -> np.ndarray:
+        return data.images[data.members[group][:_AT_ONCE]].mean(axis=0, dtype=np.float32)
+
+    products = np.zeros((2, 2))
+    for drawn, source, other in zip(*transfers, strict=True):
+        both = drawn - mean(data.groups[other]), data.images[source] - mean(data.groups[source])
+        departures = np.reshape(both, (2, -1))
+        products += departures @ departures.T
+    return float(products[0, 1] / np.sqrt(products.diagonal().prod())) if products.all() else 0.0
+
+
 def _accuracy(transfers: Transfers, data: Splits, steps: int) -> dict[str, float]:
     test = data.test
     if data.classes:
         held_out = np.arange(len(test.images))
-        classify = train_classifier(data.train.images, data.train.groups, steps)
+        classify = train_classifier(data.train, np.arange(len(data.train.images)), steps)
     else:
         # Test identities are new, so the classifier learns them from most of their own images.
         order = stream(Stream.TEST, step=1).permutation(len(test.images))
         held_out, lessons = np.split(order, [len(order) // 4])
-        classify = train_classifier(test.images[lessons], test.groups[lessons], steps)
+        classify = train_classifier(test, lessons, steps)
     wanted = test.groups[transfers.common_from]
+    parts = np.split(held_out, range(_AT_ONCE, len(held_out), _AT_ONCE))
+    seen = np.concatenate([classify(test.images[part]) for part in parts])
     return {
         "transfer_accuracy": float(np.mean(classify(transfers.drawn) == wanted)),
-        "real_accuracy": float(np.mean(classify(test.images[held_out]) == test.groups[held_out])),
+        "real_accuracy": float(np.mean(seen == test.groups[held_out])),
     }
 
 
@@ -115,7 +152,7 @@ def target_errors(transfers: Transfers, data: GroupedImages) -> dict[str, Any]:
     groups, views = data.groups[transfers.common_from], data.views[transfers.varying_from]
     targets = grid[groups, views]
 
-    def error(guesses: np.ndarray, rows: np.ndarray) -> float:
+    def error(guesses: Pixels, rows: np.ndarray) -> float:
         differences = (
             guesses[row].astype(np.float32) - data.images[target]
             for row, target in zip(rows, targets, strict=True)
@@ -138,7 +175,7 @@ def target_errors(transfers: Transfers, data: GroupedImages) -> dict[str, Any]:
 
 def ambiguity(model: FactorModel, data: GroupedImages) -> Ambiguity:
     return reference_ambiguity(
-        model.encode(data.images).varying[np.stack(data.members)], data.names
+        model.encode(data.images[:]).varying[np.stack(data.members)], data.names
     )
 
 

@@ -40,10 +40,14 @@ def transfer_grid(model: FactorModel, varying_from: Images, common_from: Images)
     return framed.swapaxes(1, 2).reshape(len(tiles) * side, -1, 3)
 
 
+def shown_groups(data: GroupedImages, rng: np.random.Generator) -> np.ndarray:
+    return np.sort(rng.permutation(len(data.names))[:_SHOWN])
+
+
 def sample_grid(model: FactorModel, data: GroupedImages, rows: int = 8) -> np.ndarray:
     """Return the grid for random images, which are the same for every model."""
     rng = stream(Stream.FIGURES)
-    groups = np.sort(rng.permutation(len(data.names))[:_SHOWN])
+    groups = shown_groups(data, rng)
     left = data.draw(np.resize(rng.permutation(groups), rows), rng)
     return transfer_grid(model, data.images[left], data.images[data.draw(groups, rng)])
 

@@ -1,20 +1,25 @@
 """The method of split features, in the form that the training loop takes."""
 
+import dataclasses
+
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from occrl.data._datasets import load_splits
+from occrl.data._reading import InMemory
 from occrl.factors._config import FactorsConfig
 from occrl.factors._discriminators import (
     LabelDiscriminator,
     MatchingDiscriminator,
     StackedDiscriminator,
 )
-from occrl.factors._evaluation import draw_transfers, target_errors
+from occrl.factors._evaluation import draw_transfers, swap_error, target_errors
 from occrl.factors._model import FactorModel
 from occrl.factors._networks import SplitAutoencoder, adam, centre_on
 from occrl.factors._objectives import draw_pairs, mathieu_step, pair_step
 from occrl.factors._shortcut import wrong_group_share
+from occrl.training._config import override
 from occrl.training._loop import Step
 from occrl.training._random import Stream, seeded_weights, stream
 
@@ -30,12 +35,29 @@ def untrained_model(config: FactorsConfig) -> FactorModel:
     return FactorModel(network, config)
 
 
+def _total_variance(images: np.ndarray) -> float:
+    """The squared error of the mean image, to three digits."""
+    mean = images.mean(axis=0)
+    variance = np.mean([np.square(each - mean).sum() for each in images]) / 255**2
+    if variance == 0:
+        raise ValueError("the training images are all the same, so there is nothing to learn")
+    return float(f"{variance:.3g}")
+
+
 class FactorsMethod:
     """Trains a `SplitAutoencoder` against a discriminator. It is built untrained, from the seed."""
 
-    def __init__(self, config: FactorsConfig) -> None:
-        self.config = config
-        self.data = load_splits(config.data)
+    def __init__(
+        self, config: FactorsConfig, given: InMemory | None = None, *, scoring: bool = False
+    ) -> None:
+        found, self.data = load_splits(config.data, given, scoring=scoring)
+        self.notes, images = self.data.notes, self.data.train.images
+        sample = images[stream(Stream.CALIBRATION).integers(len(images), size=_CALIBRATION_IMAGES)]
+        blanks = {
+            "model.stages": config.model.stages_for(found.image_size),
+            "loss.scale": config.loss.scale or _total_variance(sample),
+        }
+        self.config = config = override(dataclasses.replace(config, data=found), blanks)
         self.model = untrained_model(config)
         # Another seed, or its first layers would start as copies of the encoder's.
         with seeded_weights(config.seed + 2**63):
@@ -43,9 +65,7 @@ class FactorsMethod:
         self.module = nn.ModuleDict(
             {"autoencoder": self.model.module, "discriminator": self.critic}
         )
-        images = self.data.train.images
-        rows = stream(Stream.CALIBRATION).integers(len(images), size=_CALIBRATION_IMAGES)
-        centre_on(self.module, images[rows])
+        centre_on(self.module, sample)
 
     def _discriminator(self) -> nn.Module:
         model, data = self.config.model, self.config.data
@@ -69,7 +89,12 @@ class FactorsMethod:
     def validate(self) -> dict[str, float]:
         data = self.data.validation
         transfers = draw_transfers(self.model, data, _VALIDATION_PAIRS, stream(Stream.VALIDATION))
-        scores = {"shortcut": wrong_group_share(data, *transfers)}
+        scores = {
+            "shortcut": wrong_group_share(data, *transfers),
+            "swap_error": swap_error(
+                self.model, data, _VALIDATION_PAIRS, stream(Stream.VALIDATION)
+            ),
+        }
         if data.views is not None:
             scores["target_error"] = target_errors(transfers, data)["target_error"]
         return scores

@@ -180,9 +180,17 @@ class SplitAutoencoder(nn.Module):
     """An autoencoder whose feature has a varying part and a common part.
 
     Images are floats from 0 to 1, `[N, channels, image_size, image_size]`, of any size.
+    `encoder` is your own, from images to `[N, config.varying + config.common]`.
     """
 
-    def __init__(self, config: ModelConfig, *, channels: int, image_size: int) -> None:
+    def __init__(
+        self,
+        config: ModelConfig,
+        *,
+        channels: int,
+        image_size: int,
+        encoder: nn.Module | None = None,
+    ) -> None:
         super().__init__()
         self.config, self.channels, self.image_size = config, channels, image_size
         total = config.varying + config.common
@@ -191,10 +199,12 @@ class SplitAutoencoder(nn.Module):
         self._parts = [config.varying, config.common, spread]
         shape: dict[str, Any] = {
             "width": config.width,
-            "stages": config.stages,
+            "stages": config.stages_for(image_size),
             "normalization": config.normalization,
         }
-        self.encoder = Encoder(channels, image_size, total + spread, **shape)
+        if encoder is None:
+            encoder = Encoder(channels, image_size, total + spread, **shape)
+        self.encoder = encoder
         self.decoder = Decoder(total, channels, image_size, **shape)
 
     def encode(self, images: Tensor) -> Features:

@@ -63,13 +63,14 @@ def pair_step(
     varying = clean + config.varying_noise * _noise(clean, step)
     of_first, of_second = map(Features, varying.chunk(2), common.chunk(2))
     losses = {"swap": swap_loss(network.decode, pairs.first, pairs.second, of_first, of_second)}
-    total = losses["swap"] + config.varying_penalty * clean.square().sum() / len(pairs.first)
+    penalty = config.scale * config.varying_penalty
+    total = losses["swap"] + penalty * clean.square().sum() / len(pairs.first)
     if config.is_adversarial(step.index):
         fake = _draw_fakes(network, third_of_triplet(of_second.varying), of_first.common)
         losses["discriminator"] = _critic_loss(critic, pairs, fake.detach())
         step.update("discriminator", losses["discriminator"])
         adversarial = _fooling_loss(critic, pairs, fake, config.non_saturating)
-        total = composite_loss(total, adversarial, config.adversarial_weight)
+        total = composite_loss(total, adversarial, config.scale * config.adversarial_weight)
         losses["generator"] = adversarial
     step.update("autoencoder", total)
     return losses
@@ -124,6 +125,6 @@ def mathieu_step(
         losses["generator"] = generator_loss(
             critic(pairs.groups.repeat(2), fake), non_saturating=config.non_saturating
         )
-        total = composite_loss(total, losses["generator"], config.adversarial_weight)
+        total = composite_loss(total, losses["generator"], config.scale * config.adversarial_weight)
     step.update("autoencoder", total)
     return losses

@@ -5,16 +5,24 @@ from typing import Any
 
 from occrl.data._groups import Splits
 from occrl.factors._evaluation import ambiguity, score
-from occrl.factors._figures import draw_embedding, draw_matches, picture_png, sample_grid
+from occrl.factors._figures import (
+    draw_embedding,
+    draw_matches,
+    picture_png,
+    sample_grid,
+    shown_groups,
+)
 from occrl.factors._method import FactorsMethod
 from occrl.factors._model import FactorModel
 from occrl.report._figures import panels, to_png
 from occrl.report._page import Headline, Report, Section
+from occrl.training._random import Stream, stream
 
 _BAD_SHORTCUT = 0.25
 _BAD_AMBIGUITY = 0.1
 _BAD_AGREEMENT = 0.5
 _BAD_STYLE = 0.3
+_BAD_VARYING = 0.1
 _MOST_OFFENDERS = 50
 _AMBIGUITIES = {"ambiguity": "test", "training_ambiguity": "training"}
 BASELINES = {
@@ -36,7 +44,7 @@ def review(method: FactorsMethod) -> tuple[dict[str, Any], Report]:
     adversary = f"the {config.model.discriminator} discriminator"
     summary = (
         f"Features of {config.model.varying} varying and {config.model.common} common dimensions, "
-        f"learned from pairs of {config.data.kind} images with "
+        f"learned from {len(data.train.images):,} images in {len(data.train.names):,} groups with "
         f"{adversary if config.loss.adversarial_weight else 'no discriminator'}, seed "
         f"{config.seed}. Scores cover {metrics['pairs']:,} transfers between "
         f"{'images' if data.classes else 'identities'} that training never saw."
@@ -50,6 +58,7 @@ def review(method: FactorsMethod) -> tuple[dict[str, Any], Report]:
             png=picture_png(sample_grid(method.model, data.test)),
         ),
         _features_section(method.model, data, metrics),
+        _held_out_section(data, metrics),
     ]
     if "target_error" in metrics:
         sections.append(_errors_section(metrics))
@@ -68,7 +77,7 @@ def _headlines(metrics: Mapping[str, Any]) -> list[Headline]:
         ),
         Headline("Shortcut", f"{metrics['shortcut']:.3f}", "ideal 0 · full shortcut 1"),
     ]
-    for name in ("slant", "thickness"):
+    for name in ("slant", "thickness", "varying"):
         if (value := metrics.get(f"{name}_correlation")) is not None:
             headlines.append(Headline(name.title(), f"{value:.3f}", "correlation with the source"))
     if "target_error" in metrics:
@@ -92,6 +101,11 @@ def warnings(metrics: Mapping[str, Any]) -> list[str]:
         found.append(
             "The transfers hardly follow the varying image (slant correlation "
             f"{metrics['slant_correlation']:.2f}). Lower loss.adversarial_weight, or train longer."
+        )
+    if metrics.get("varying_correlation", 1) < _BAD_VARYING:
+        found.append(
+            "The transfers hardly follow the varying image's pixels (correlation "
+            f"{metrics['varying_correlation']:.2f}). If the grid agrees, lower loss.scale."
         )
     for key, split in _AMBIGUITIES.items():
         frames = metrics.get(key)
@@ -125,6 +139,19 @@ def _features_section(model: FactorModel, data: Splits, metrics: Mapping[str, An
     )
     table = [["mAP", *map(str.title, columns)], *rows]
     return Section("features", "Features", text, png=to_png(figure), table=table)
+
+
+def _held_out_section(data: Splits, metrics: Mapping[str, Any]) -> Section:
+    text = (
+        f"A test image redrawn with the common feature of another of its group has a mean squared "
+        f"error of {metrics['swap_error']:.4f}, with pixels from 0 to 1. These are the groups in "
+        "the grid's top row, from left to right."
+    )
+    rows = [
+        [data.test.names[group], f"{len(data.test.members[group]):,}"]
+        for group in shown_groups(data.test, stream(Stream.FIGURES))
+    ]
+    return Section("held-out", "Held-out data", text, table=[["Group", "Test images"], *rows])
 
 
 def _errors_section(metrics: Mapping[str, Any]) -> Section:

@@ -8,6 +8,8 @@ from numpy.typing import ArrayLike
 from occrl.data._groups import GroupedImages
 from occrl.training._random import Stream, stream
 
+_VALUES_AT_ONCE = 2**20
+
 
 def shortcut_score(
     transfer: Callable[[np.ndarray, np.ndarray], np.ndarray],
@@ -53,14 +55,15 @@ def wrong_group_share(
 
 def _distance_to_group(drawn: np.ndarray, data: GroupedImages, groups: np.ndarray) -> np.ndarray:
     """The squared distance of each image to the nearest one of its entry in `groups`."""
-    nearest = np.empty(len(drawn))
+    nearest = np.full(len(drawn), np.inf)
     for group in np.unique(groups):
         rows = np.flatnonzero(groups == group)
         # Whole numbers this small are exact in float64, so equal distances tie.
-        ours, real = (
-            each.reshape(len(each), -1).astype(np.float64)
-            for each in (drawn[rows], data.images[data.members[group]])
-        )
-        cross = np.einsum("nd,nd->n", real, real) - 2 * ours @ real.T
-        nearest[rows] = cross.min(axis=1) + np.einsum("nd,nd->n", ours, ours)
+        ours = drawn[rows].reshape(len(rows), -1).astype(np.float64)
+        members, count = data.members[group], max(_VALUES_AT_ONCE // ours.shape[1], 1)
+        for part in np.split(members, range(count, len(members), count)):
+            real = data.images[part].reshape(len(part), -1).astype(np.float64)
+            cross = np.einsum("nd,nd->n", real, real) - 2 * ours @ real.T
+            nearest[rows] = np.minimum(nearest[rows], cross.min(axis=1))
+        nearest[rows] += np.einsum("nd,nd->n", ours, ours)
     return nearest

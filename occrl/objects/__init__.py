@@ -1,6 +1,6 @@
 """Object-centric causal representation learning (Mansouri, Hartford, Ahuja and Bengio)."""
 
-from occrl.objects._config import LossConfig, ModelConfig, ObjectsConfig
+from occrl.objects._config import LossConfig, ModelConfig, ObjectsConfig, PairsConfig
 from occrl.objects._convnet import ConvNetConfig, ConvNetModel
 from occrl.objects._losses import latent_loss, match_slots, offset_loss, total_offset_loss
 from occrl.objects._model import ObjectEncoding, ObjectModel
@@ -15,6 +15,7 @@ __all__ = [
     "ObjectModel",
     "ObjectNetwork",
     "ObjectsConfig",
+    "PairsConfig",
     "Slots",
     "latent_loss",
     "match_slots",

@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass, field
 from typing import Literal
 
-from occrl.data import SceneConfig
+from occrl.data import PairDataConfig, SceneConfig
 from occrl.objects._full_size import UPSAMPLING
 from occrl.training import TrainConfig
-from occrl.training._config import require_between
+from occrl.training._config import require_between, require_few_pixels
 
 WITHOUT_ADDITIONS = {
     "model.seeding": False,
@@ -37,7 +37,11 @@ class ModelConfig:
         encoder_layers: 3 × 3 convolutions after that one.
         decoder_width: of the decoder's hidden layers.
         decoder_layers: how many of those there are.
+        centred_decoder: addition. The decoder draws around each slot's centre, so that one shape
+            serves everywhere. It needs `locality`.
         subtract_background: addition. Centre the pixels on the background colour, not on grey.
+        fit_background: addition. The background is a fixed picture plus a colour for each image,
+            and the objects' contrast with it is normalised. Otherwise it is one colour.
         seeding: addition. Start the slots at foreground tokens that lie far apart.
         locality: addition. Each slot prefers the pixels around a centre that it predicts.
     """
@@ -51,7 +55,9 @@ class ModelConfig:
     encoder_layers: int = 1
     decoder_width: int = 16
     decoder_layers: int = 1
+    centred_decoder: bool = False
     subtract_background: bool = True
+    fit_background: bool = False
     seeding: bool = True
     locality: bool = True
 
@@ -59,11 +65,18 @@ class ModelConfig:
         require_between(self, 0, 32, "slots")
         require_between(self, 1, 1024, "width", "patch_channels", "decoder_width")
         require_between(self, 1, 16, "iterations", "patch", "encoder_layers", "decoder_layers")
+        if self.centred_decoder and not self.locality:
+            raise ValueError("centred_decoder needs model.locality; turn both off, or neither")
 
     @property
     def token_size(self) -> int:
         """The side, in pixels, of the square that one token stands for."""
         return 1 if self.architecture == "paper" else self.patch
+
+    @property
+    def size_step(self) -> int:
+        """The images' side must be a multiple of this."""
+        return UPSAMPLING if self.architecture == "paper" else self.patch
 
 
 @dataclass(frozen=True)
@@ -78,6 +91,8 @@ class LossConfig:
         latent_weight: of the latent loss.
         latent_start: steps of reconstruction alone before the latent loss applies.
         pixel_stride: addition. Each step reconstructs every n-th row and column; 1 for all.
+        foreground_weight: addition. Of `foreground_loss`, which leaves the background to the last
+            slot, so that the others' masks cover whole objects.
         slot_cue: addition. Weight of the slots' change of place in the matching; 0 for none.
         still_slots: addition. Slots that no offset is left for must not change.
         total_offset: addition. Weight, within the latent loss, of `total_offset_loss`.
@@ -90,6 +105,7 @@ class LossConfig:
     latent_weight: float = 0.15
     latent_start: int = 0
     pixel_stride: int = 4
+    foreground_weight: float = 0.0
     slot_cue: float = 5.0
     still_slots: bool = True
     total_offset: float = 1.0
@@ -98,6 +114,7 @@ class LossConfig:
     def __post_init__(self) -> None:
         require_between(self, 0, math.inf, "reconstruction_weight", "latent_weight", "latent_start")
         require_between(self, 0, math.inf, "slot_cue", "total_offset", "robust_scale")
+        require_between(self, 0, math.inf, "foreground_weight")
         require_between(self, 1, 16, "pixel_stride")
 
 
@@ -134,13 +151,35 @@ class ObjectsConfig:
             raise ValueError(
                 f"model.slots is {self.model.slots}, too few for {self.scene.objects} objects"
             )
-        step, cause = self.model.patch, "model.patch"
-        if self.model.architecture == "paper":
-            step, cause = UPSAMPLING, "the decoder's upsampling"
-        if self.scene.image_size % step:
-            raise ValueError(
-                f"scene.image_size must be a multiple of {cause} ({step}), "
-                f"got {self.scene.image_size}"
-            )
+        _check_size("scene.image_size", self.scene.image_size, self.model, self.train)
         if self.loss.matcher == "minimum" and self.scene.offsets_per_pair > 1:
             raise ValueError('loss.matcher "minimum" takes one offset a pair; set scene.moved=1')
+
+
+_PAIRS_MODEL = ModelConfig(
+    encoder_layers=2, decoder_layers=2, centred_decoder=True, fit_background=True
+)
+_PAIRS_LOSS = LossConfig(foreground_weight=2.0)
+_PAIRS_TRAIN = TrainConfig(steps=3000, validate_every=250)
+
+
+@dataclass(frozen=True)
+class PairsConfig:
+    """Everything that determines a run on your own pairs."""
+
+    seed: int = 0
+    data: PairDataConfig = field(default_factory=PairDataConfig)
+    model: ModelConfig = _PAIRS_MODEL
+    loss: LossConfig = _PAIRS_LOSS
+    train: TrainConfig = _PAIRS_TRAIN
+
+    def __post_init__(self) -> None:
+        require_between(self, 0, 2**63 - 1, "seed")
+        _check_size("data.image_size", self.data.image_size, self.model, self.train)
+
+
+def _check_size(key: str, size: int, model: ModelConfig, train: TrainConfig) -> None:
+    require_few_pixels("train.batch_size", train.batch_size, size)
+    if size % model.size_step:
+        cause = "the decoder's upsampling" if model.architecture == "paper" else "model.patch"
+        raise ValueError(f"{key} must be a multiple of {cause} ({model.size_step}), got {size}")

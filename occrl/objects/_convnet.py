@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from occrl.data import SceneConfig, SceneGenerator
 from occrl.data._images import Images, read_images
+from occrl.objects._background import median_colour
 from occrl.objects._config import EvalConfig
 from occrl.objects._evaluation import (
     disentanglement,
@@ -18,13 +19,13 @@ from occrl.objects._evaluation import (
 )
 from occrl.objects._losses import offset_loss
 from occrl.objects._method import CALIBRATION_PAIRS, adam
-from occrl.objects._network import median_colour, typical_offsets
+from occrl.objects._network import typical_offsets
 from occrl.objects._published import published
 from occrl.objects._report import latents_figure, score_headline
 from occrl.objects._resnet import resnet18
 from occrl.report._page import Report, Section
 from occrl.training import TrainConfig
-from occrl.training._config import require_between
+from occrl.training._config import require_between, require_few_pixels
 from occrl.training._loop import Step
 from occrl.training._random import Stream, seeded_weights, stream
 
@@ -58,6 +59,7 @@ class ConvNetConfig:
 
     def __post_init__(self) -> None:
         require_between(self, 0, 2**63 - 1, "seed")
+        require_few_pixels("train.batch_size", self.train.batch_size, self.scene.image_size)
 
 
 class ConvNet(nn.Module):
@@ -104,8 +106,11 @@ class ConvNetModel:
         self.module, self.config = module, config
 
     @torch.no_grad()
-    def encode(self, images: Images) -> np.ndarray:
-        """Return latents `[N, k, d]` in the offsets' units, up to a constant. It has no masks."""
+    def encode(self, images: Images, *, seed: int = 0) -> np.ndarray:
+        """Return latents `[N, k, d]` in the offsets' units, up to a constant. It has no masks.
+
+        Nothing is random: `seed` is there to match `ObjectModel`.
+        """
         pixels, _ = read_images(images, self.config.scene.image_size)
         unit = self.module.offset_unit
         latents = np.empty((len(pixels), *self.module.shape), np.float32)
@@ -122,7 +127,7 @@ class ConvNetMethod:
     """Trains a `ConvNet` on generated pairs. It is built untrained, from the seed."""
 
     def __init__(self, config: ConvNetConfig) -> None:
-        self.config = config
+        self.config, self.notes = config, ()
         self.scenes, self.held_out = SceneGenerator(config.scene), held_out_scenes(config.scene)
         rng = stream(Stream.CALIBRATION, config.seed)
         sample = self.scenes.pairs(CALIBRATION_PAIRS, rng, ordered=True)

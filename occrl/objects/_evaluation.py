@@ -62,7 +62,7 @@ def align_slots(masks: np.ndarray, true_masks: np.ndarray) -> tuple[np.ndarray, 
     soft = masks.reshape(*masks.shape[:2], -1)
     true = true_masks.reshape(*true_masks.shape[:2], -1)
     slots = hungarian(true.astype(np.float32) @ soft.swapaxes(1, 2), maximize=True)
-    won = _select(soft == soft.max(axis=1, keepdims=True), slots)
+    won = select(soft == soft.max(axis=1, keepdims=True), slots)
     return slots, (won & true).sum(axis=2) / np.maximum((won | true).sum(axis=2), 1)
 
 
@@ -75,7 +75,7 @@ def align_by_offsets(
     """
     # Untrained latents are the hardest case for an exact search, and the LP is the paper's.
     match = match_offsets(before / unit, after / unit, offsets / unit, method="lp")
-    return _select(before, match.source)
+    return select(before, match.source)
 
 
 def encode_held_out(
@@ -84,29 +84,29 @@ def encode_held_out(
     """Encode `count` fresh pairs, and align the first frames' slots with their objects."""
     unit, parts = model.module.offset_unit.cpu().numpy(), []
     for truth, later in held_out_pairs(scenes, count, rng):
-        found, vectors = model._encode(truth.images, seed=0)
+        found, vectors = model._encode(truth.images, truth.images.shape[1:3], seed=0)
         slots, iou = align_slots(found.masks, truth.masks)
         after = model._latents(later.images, seed=0)
         parts.append(
             (
-                _select(found.latents, slots),
+                select(found.latents, slots),
                 truth.latents,
                 iou,
-                np.full(len(iou), _ari(found.masks, truth.masks)),
+                np.full(len(iou), segmentation_ari(found.masks, truth.masks)),
                 slots,
-                _select(vectors, slots),
+                select(vectors, slots),
                 align_by_offsets(found.latents, after, later.latents - truth.latents, unit),
             )
         )
     return Aligned(*(np.concatenate(column) for column in zip(*parts, strict=True)))
 
 
-def _ari(masks: np.ndarray, true_masks: np.ndarray) -> float:
+def segmentation_ari(masks: np.ndarray, true_masks: np.ndarray) -> float:
     numbers = np.arange(1, true_masks.shape[1] + 1, dtype=np.uint8)[:, None, None]
     return foreground_ari(masks.argmax(axis=1), (true_masks * numbers).max(axis=1))
 
 
-def _select(values: np.ndarray, slots: np.ndarray) -> np.ndarray:
+def select(values: np.ndarray, slots: np.ndarray) -> np.ndarray:
     return values[np.arange(len(slots))[:, None], slots]
 
 
@@ -139,15 +139,22 @@ def latent_error(predicted: np.ndarray, true: np.ndarray) -> float:
     return float(np.sqrt(pooled(predicted - true).var(axis=0).mean()))
 
 
+def property_scores(
+    predicted: np.ndarray, true: np.ndarray, names: Sequence[str]
+) -> dict[str, dict[str, float]]:
+    """Return each property's part in the pooled MCC and LD."""
+    by_object = pooled(predicted), pooled(true)
+    columns = zip(names, pair_columns(*by_object)[1], explained_variance(*by_object), strict=True)
+    return {name: {"mcc": float(r), "ld": float(r2)} for name, r, r2 in columns}
+
+
 def score(aligned: Aligned, names: Sequence[str]) -> dict[str, Any]:
     """Return every score of a slot model, whose properties have the given names."""
-    by_object = pooled(aligned.predicted), pooled(aligned.true)
-    columns = zip(names, pair_columns(*by_object)[1], explained_variance(*by_object), strict=True)
     return {
         **disentanglement(aligned.predicted, aligned.true),
         "latent_error": latent_error(aligned.predicted, aligned.true),
         "mask_iou": float(aligned.iou.mean()),
         "foreground_ari": float(aligned.ari.mean()),
-        "properties": {name: {"mcc": float(r), "ld": float(r2)} for name, r, r2 in columns},
+        "properties": property_scores(aligned.predicted, aligned.true, names),
         "double_matching": disentanglement(aligned.by_offsets, aligned.true),
     }

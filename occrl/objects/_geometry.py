@@ -27,6 +27,9 @@ class Locality(nn.Module):
         nn.init.zeros_(self.read.weight)
         nn.init.zeros_(self.read.bias)
 
+    def centre(self, slots: Tensor) -> Tensor:
+        return self.read(slots).float()[..., :2]
+
     def forward(self, slots: Tensor) -> Tensor:
         """Return `-sharpness · |position - centre|²` as weights `[..., 4]` on `position_basis`."""
         centre, sharpness = self.read(slots).float().split([2, 1], dim=-1)

@@ -6,6 +6,9 @@ from torch import Tensor
 from occrl.matching import hungarian, match_offsets
 from occrl.matching._offsets import same_slot_cost, slot_pair_cost
 
+# The contrast, after the gain, at which a pixel is as likely background as not.
+_FAINT = 0.05
+
 
 @torch.no_grad()
 def match_slots(
@@ -87,6 +90,17 @@ def total_offset_loss(
     """
     residual = before.sum(dim=1) + offsets.sum(dim=1) - after.sum(dim=1)
     return _penalty(residual, robust_scale).mean() / before.shape[1]
+
+
+def foreground_loss(background_mask: Tensor, contrast: Tensor) -> Tensor:
+    """The cross-entropy of one slot's mask and the pixels that look like the background.
+
+    It is not in the paper. Squared error alone gives up any part of an object whose colour the
+    decoder cannot predict. Both arguments are `[B, H, W]`.
+    """
+    plain = _FAINT**2 / (_FAINT**2 + contrast.square())
+    inside, outside = (each.add(1e-6).log() for each in (background_mask, 1 - background_mask))
+    return -(plain * inside + (1 - plain) * outside).mean()
 
 
 def _penalty(residual: Tensor, robust_scale: float) -> Tensor:

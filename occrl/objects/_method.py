@@ -1,13 +1,15 @@
 """The object-centric method, in the form that the training loop takes."""
 
+from abc import ABC, abstractmethod
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from occrl.data import SceneGenerator, ScenePairs
-from occrl.objects._config import ObjectsConfig
+from occrl.objects._config import ObjectsConfig, PairsConfig
 from occrl.objects._evaluation import Aligned, disentanglement, encode_held_out, held_out_scenes
-from occrl.objects._losses import latent_loss, total_offset_loss
+from occrl.objects._losses import foreground_loss, latent_loss, total_offset_loss
 from occrl.objects._model import ObjectModel
 from occrl.objects._network import ObjectNetwork, Slots
 from occrl.training import TrainConfig
@@ -22,39 +24,32 @@ def adam(module: nn.Module, config: TrainConfig) -> torch.optim.Optimizer:
     return torch.optim.Adam(module.parameters(), config.learning_rate, (0.9, 0.95), fused=True)
 
 
-class ObjectsMethod:
-    """Trains an `ObjectNetwork` on generated pairs. It is built untrained, from the seed."""
+class SlotMethod(ABC):
+    """Trains an `ObjectNetwork` on the pairs that a subclass draws."""
 
-    def __init__(self, config: ObjectsConfig) -> None:
-        self.config = config
-        self.scenes = SceneGenerator(config.scene)
-        self.held_out = held_out_scenes(config.scene)
-        with seeded_weights(config.seed):
-            self.module = ObjectNetwork(
-                config.model,
-                objects=config.scene.objects,
-                properties=len(self.scenes.targets),
-                image_size=config.scene.image_size,
-            )
-        sample = self.scenes.pairs(CALIBRATION_PAIRS, stream(Stream.CALIBRATION, config.seed))
-        self.module.calibrate(sample.before, sample.offsets)
-        self.model = ObjectModel(self.module, config)
+    config: ObjectsConfig | PairsConfig
+    module: ObjectNetwork
+
+    @abstractmethod
+    def draw(self, step: Step) -> ScenePairs:
+        """Return the step's batch."""
 
     def optimizers(self) -> dict[str, torch.optim.Optimizer]:
         return {"model": adam(self.module, self.config.train)}
 
     def step(self, step: Step) -> dict[str, Tensor]:
-        pairs = self.scenes.pairs(self.config.train.batch_size, step.rng, step.device)
-        losses = self.losses(pairs, step.rng)
+        losses = self.losses(self.draw(step), step.rng)
         weights = self.config.loss
         loss = weights.reconstruction_weight * losses["reconstruction"]
+        if weights.foreground_weight > 0:
+            loss = loss + weights.foreground_weight * losses["foreground"]
         if weights.latent_weight > 0 and step.index >= weights.latent_start:
             loss = loss + weights.latent_weight * losses["latent"]
         step.update("model", loss)
         return losses
 
     def losses(self, pairs: ScenePairs, rng: np.random.Generator) -> dict[str, Tensor]:
-        """Return the unweighted reconstruction and latent losses of a batch."""
+        """Return the unweighted losses of a batch."""
         images = torch.cat([pairs.before, pairs.after])
         shape = (len(pairs.before), self.module.num_slots, self.config.model.width)
         noise = torch.from_numpy(rng.standard_normal(shape, np.float32)).to(images.device)
@@ -63,11 +58,16 @@ class ObjectsMethod:
         # A grid at a random phase gives an unbiased estimate of the error over all pixels.
         stride = self.config.loss.pixel_stride
         rows, columns = (slice(phase, None, stride) for phase in rng.integers(stride, size=2))
-        drawn, _ = self.module.decode(slots.vectors, rows, columns)
-        return {
-            "reconstruction": nn.functional.mse_loss(drawn, images[..., rows, columns]),
+        drawn, masks = self.module.decode(slots.vectors, rows, columns)
+        images, weight = self.module.level(images), self.module.gain**2
+        losses = {
+            "reconstruction": weight * nn.functional.mse_loss(drawn, images[..., rows, columns]),
             "latent": self._latent_loss(slots, pairs.offsets / self.module.offset_unit),
         }
+        if self.config.loss.foreground_weight > 0:
+            contrast = weight * self.module.contrast(images)[:, rows, columns]
+            losses["foreground"] = foreground_loss(masks[:, -1], contrast)
+        return losses
 
     def _latent_loss(self, slots: Slots, offsets: Tensor) -> Tensor:
         config = self.config.loss
@@ -87,6 +87,30 @@ class ObjectsMethod:
         )
         total = total_offset_loss(before, after, offsets, robust_scale=scale)
         return matched + config.total_offset * total
+
+
+class ObjectsMethod(SlotMethod):
+    """Trains on generated pairs. It is built untrained, from the seed."""
+
+    config: ObjectsConfig
+
+    def __init__(self, config: ObjectsConfig) -> None:
+        self.config, self.notes = config, ()
+        self.scenes = SceneGenerator(config.scene)
+        self.held_out = held_out_scenes(config.scene)
+        with seeded_weights(config.seed):
+            self.module = ObjectNetwork(
+                config.model,
+                objects=config.scene.objects,
+                properties=len(self.scenes.targets),
+                image_size=config.scene.image_size,
+            )
+        sample = self.scenes.pairs(CALIBRATION_PAIRS, stream(Stream.CALIBRATION, config.seed))
+        self.module.calibrate(sample.before, sample.offsets)
+        self.model = ObjectModel(self.module, config)
+
+    def draw(self, step: Step) -> ScenePairs:
+        return self.scenes.pairs(self.config.train.batch_size, step.rng, step.device)
 
     def validate(self) -> dict[str, float]:
         count = self.config.eval.validation_scenes

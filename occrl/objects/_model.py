@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from occrl.data._images import Images, read_images
-from occrl.objects._config import ObjectsConfig
+from occrl.objects._config import ObjectsConfig, PairsConfig
 from occrl.objects._network import ObjectNetwork, Slots
 from occrl.training._random import Stream, stream
 
@@ -37,17 +37,18 @@ class ObjectModel:
         config: the run's configuration.
     """
 
-    def __init__(self, module: ObjectNetwork, config: ObjectsConfig) -> None:
+    def __init__(self, module: ObjectNetwork, config: ObjectsConfig | PairsConfig) -> None:
         self.module, self.config = module, config
 
     def encode(self, images: Images, *, seed: int = 0) -> ObjectEncoding:
         """Find the objects. Masks have the images' size, or the training size if sizes differ."""
-        return self._encode(images, seed)[0]
+        return self._encode(*read_images(images, self.module.image_size), seed)[0]
 
     @torch.no_grad()
-    def _encode(self, images: Images, seed: int) -> tuple[ObjectEncoding, np.ndarray]:
+    def _encode(
+        self, pixels: np.ndarray, size: tuple[int, int], seed: int
+    ) -> tuple[ObjectEncoding, np.ndarray]:
         """Return the encoding, and the slots themselves, `[N, S, width]`."""
-        pixels, size = read_images(images, self.module.image_size)
         shape = (len(pixels), self.module.num_slots)
         found = ObjectEncoding(
             np.empty((*shape, len(self.module.offset_unit)), np.float32),
@@ -60,7 +61,9 @@ class ObjectModel:
             parts = (
                 slots.latents * self.module.offset_unit,
                 _resize(masks, size),
-                _stands_out(masks, self.module.contrast(batch)),
+                _stands_out(
+                    masks, self.module.contrast(self.module.level(batch)) * self.module.gain**2
+                ),
                 slots.vectors,
             )
             for whole, part in zip((*found, vectors), parts, strict=True):
@@ -78,8 +81,9 @@ class ObjectModel:
         """Redraw the images from their slots, as uint8 `[N, H, W, 3]`, sized as masks are."""
         pixels, size = read_images(images, self.module.image_size)
         drawn = np.empty((len(pixels), *size, 3), np.uint8)
-        for rows, _, slots in self._batches(pixels, seed):
-            colours = _resize(self.module.decode(slots.vectors)[0], size)[: rows.stop - rows.start]
+        for rows, batch, slots in self._batches(pixels, seed):
+            colours = self.module.decode(slots.vectors)[0] + (batch - self.module.level(batch))
+            colours = _resize(colours, size)[: rows.stop - rows.start]
             drawn[rows] = colours.clamp(0, 1).mul(255).round().permute(0, 2, 3, 1).cpu().numpy()
         return drawn
 

@@ -7,10 +7,13 @@ from torch import Tensor, nn
 
 from occrl.attention import SlotAttention
 from occrl.objects import _full_size
+from occrl.objects._background import contrast_gain, median_colour, median_picture, own_colours
 from occrl.objects._config import ModelConfig
 from occrl.objects._geometry import Locality, farthest_tokens, footprints, position_basis
 
 _SEEDED_NOISE = 0.1
+# An object spans a small part of the image, and the decoder must resolve its inside.
+_ZOOM = 10.0
 
 
 class Slots(NamedTuple):
@@ -55,16 +58,20 @@ class BroadcastDecoder(nn.Module):
             nn.Linear(hidden, outputs) for outputs in [hidden] * (layers - 1) + [4]
         )
 
-    def forward(self, slots: Tensor, basis: Tensor) -> Tensor:
+    def forward(self, slots: Tensor, basis: Tensor, centres: Tensor | None = None) -> Tensor:
         """Return a colour and a mask logit for each slot and pixel, `[4, B, S, N]`.
 
         Args:
             slots: `[B, S, width]`.
             basis: of the pixels wanted, `[4, N]`.
+            centres: `[B, S, 2]`, from which each slot's positions are measured.
         """
         # The first layer is linear in the basis, so no slot is ever copied to every pixel.
         constant = self.from_slot(slots.flatten(0, 1)).T[..., None]
         slopes = self.from_position.expand(-1, constant.shape[1], -1)
+        if centres is not None:
+            slopes = _ZOOM * slopes
+            constant = constant - (slopes * centres.flatten(0, 1)).sum(dim=-1, keepdim=True)
         weights = torch.cat([slopes, torch.zeros_like(constant), constant], dim=-1)
         # Channels come first: with so few of them, that keeps every inner loop long.
         hidden = weights.flatten(0, 1) @ basis
@@ -85,11 +92,13 @@ class ObjectNetwork(nn.Module):
         encoder: your own, from `[B, 3, H, W]` to `[B, width, H / patch, W / patch]`.
 
     Attributes:
-        background: the colour behind the objects, `[3]`; see `calibrate`.
+        background: what is behind the objects, `[3, H, W]`; see `calibrate`.
+        gain: what the difference from that is multiplied by; see `calibrate`.
         offset_unit: the typical size of each property's offsets, `[d]`; see `calibrate`.
     """
 
     background: Tensor
+    gain: Tensor
     offset_unit: Tensor
     token_basis: Tensor
     pixel_basis: Tensor
@@ -111,7 +120,8 @@ class ObjectNetwork(nn.Module):
         tokens = position_basis(image_size // config.token_size).flatten(1).T.contiguous()
         self.register_buffer("token_basis", tokens, persistent=False)
         self.register_buffer("pixel_basis", position_basis(image_size), persistent=False)
-        self.register_buffer("background", torch.ones(3))
+        self.register_buffer("background", torch.ones(3, image_size, image_size))
+        self.register_buffer("gain", torch.ones(()))
         self.register_buffer("offset_unit", torch.ones(properties))
 
         small = config.architecture == "small"
@@ -142,9 +152,22 @@ class ObjectNetwork(nn.Module):
 
     @torch.no_grad()
     def calibrate(self, images: Tensor, offsets: Tensor) -> None:
-        """Set `background` and `offset_unit` from training images and offsets `[B, m, d]`."""
-        self.background.copy_(median_colour(images))
+        """Set `background`, `gain` and `offset_unit` from images and offsets `[B, m, d]`."""
         self.offset_unit.copy_(typical_offsets(offsets))
+        if self.config.fit_background:
+            self.background.copy_(median_picture(images))
+            self.gain.copy_(contrast_gain(self.contrast(self.level(images))))
+        else:
+            self.background.copy_(median_colour(images)[:, None, None])
+
+    def level(self, images: Tensor) -> Tensor:
+        """Return the images as `decode` draws them, each shifted in colour onto `background`.
+
+        They are unchanged unless `config.fit_background` is on.
+        """
+        if not self.config.fit_background:
+            return images
+        return images - own_colours(images - self.background)
 
     def forward(self, images: Tensor, noise: Tensor | None = None) -> Slots:
         """Encode images `[B, 3, H, W]` in [0, 1].
@@ -158,8 +181,8 @@ class ObjectNetwork(nn.Module):
             )
         if noise is None:
             noise = images.new_empty(len(images), self.num_slots, self.config.width).normal_()
-        centred = images - self._origin()
-        features = self.encoder(centred).flatten(2).mT
+        images = self.level(images)
+        features = self.encoder((images - self._origin()) * self.gain).flatten(2).mT
         tokens = self.mix_tokens(features + self.embed_position(self.token_basis[:, :2]))
         if self.embed_seed is None:
             start = self.attention.initial_slots(noise)
@@ -180,23 +203,30 @@ class ObjectNetwork(nn.Module):
         """
         basis = self.pixel_basis[:, rows, columns]
         shape, basis = basis.shape[1:], basis.flatten(1)
+        locality = (
+            self.attention.locality if isinstance(self.attention, LocalSlotAttention) else None
+        )
         if isinstance(self.decoder, BroadcastDecoder):
-            layers = self.decoder(vectors, basis)
+            centres = locality.centre(vectors) if locality and self.config.centred_decoder else None
+            layers = self.decoder(vectors, basis, centres)
         else:
             layers = self.decoder(vectors)[..., rows, columns].flatten(3)
         colours, (logits,) = layers.split([3, 1])
-        if isinstance(self.attention, LocalSlotAttention):
-            logits = logits + self.attention.locality(vectors) @ basis
+        if locality:
+            logits = logits + locality(vectors) @ basis
         masks = logits.float().softmax(dim=1)
         mixed = (colours * masks).sum(dim=2).transpose(0, 1)
-        return mixed.unflatten(2, shape) + self._origin(), masks.unflatten(2, shape)
+        drawn = mixed.unflatten(2, shape) / self.gain + self._origin()[:, rows, columns]
+        return drawn, masks.unflatten(2, shape)
 
     def contrast(self, images: Tensor) -> Tensor:
-        """Return each pixel's squared distance from the background colour, `[B, H, W]`."""
-        return (images - self.background[:, None, None]).square_().sum(dim=1)
+        """Return each pixel's squared distance from the background, `[B, H, W]`."""
+        return (images - self.background).square_().sum(dim=1)
 
-    def _origin(self) -> Tensor | float:
-        return self.background[:, None, None] if self.config.subtract_background else 0.5
+    def _origin(self) -> Tensor:
+        if self.config.subtract_background:
+            return self.background
+        return torch.full_like(self.background, 0.5)
 
     def _seeds(self, images: Tensor, features: Tensor) -> Tensor:
         """The features and positions of the tokens at which slots start, `[B, k, width + 2]`."""
@@ -206,15 +236,13 @@ class ObjectNetwork(nn.Module):
         return torch.cat([features.take_along_dim(picks[..., None], dim=1), positions[picks]], -1)
 
 
-def median_colour(images: Tensor) -> Tensor:
-    """Return the colour `[3]` that is taken for the background of images `[B, 3, H, W]`."""
-    return images.transpose(0, 1).flatten(1).median(dim=1).values
-
-
 def typical_offsets(offsets: Tensor) -> Tensor:
     """Return the root mean square `[d]` of each property's non-zero offsets, or 1 with none."""
     moves = offsets.count_nonzero(dim=(0, 1))
-    return (offsets.square().sum(dim=(0, 1)) / moves).sqrt().where(moves > 0, 1)
+    # A power of two keeps the squares of any unit in range, and changes no digit.
+    scale = offsets.abs().amax(dim=(0, 1)).log2().floor().exp2()
+    mean_square = (offsets / scale).square().sum(dim=(0, 1)) / moves
+    return (scale * mean_square.sqrt()).where(moves > 0, 1)
 
 
 def _patch_encoder(config: ModelConfig) -> nn.Module:

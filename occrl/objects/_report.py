@@ -13,13 +13,13 @@ from occrl.objects._method import ObjectsMethod
 from occrl.objects._model import ObjectModel
 from occrl.objects._projections import score_projections
 from occrl.objects._published import published
-from occrl.report._figures import BLUE, GREY, image_rows, panels, to_png
+from occrl.report._figures import BLUE, GREY, image_rows, panels, plain, to_png
 from occrl.report._page import Headline, Report, Section
 from occrl.training._random import Stream, stream
 
 _SHOWN = 10
 _MOST_POINTS = 3000
-_SCORES = {
+SCORES = {
     "mcc": "MCC",
     "ld": "LD",
     "mcc_flattened": "MCC, flattened",
@@ -27,6 +27,7 @@ _SCORES = {
     "latent_error": "Latent error",
     "mask_iou": "Mask IoU",
     "foreground_ari": "Foreground ARI",
+    "offset_r2": "Offset R²",
 }
 
 
@@ -61,9 +62,9 @@ def review(method: ObjectsMethod) -> tuple[dict[str, Any], Report]:
     headlines = [score_headline(name, metrics, paper) for name in ("mcc", "ld", "mask_iou")]
     sections = [
         _slots_section(method),
-        _latents_section(aligned, method.scenes.targets),
+        latents_section(aligned.predicted, aligned.true, method.scenes.targets),
         _scores_section(metrics, paper),
-        _properties_section(metrics),
+        properties_section(metrics),
         _pairs_section(method),
     ]
     return metrics, Report(summary, headlines, _warnings(metrics, method.config), sections)
@@ -74,7 +75,7 @@ def score_headline(name: str, metrics: Mapping[str, Any], paper: Mapping[str, fl
     note = f"untrained {metrics['untrained'][name]:.2f}"
     if name in paper:
         note += f" · paper {paper[name]:.2f}"
-    return Headline(_SCORES[name], f"{metrics[name]:.4f}", note)
+    return Headline(SCORES[name], f"{metrics[name]:.4f}", note)
 
 
 def _warnings(metrics: Mapping[str, Any], config: ObjectsConfig) -> list[str]:
@@ -110,14 +111,19 @@ def slots_figure(model: ObjectModel, truth: LabelledScenes) -> bytes:
     matched, _ = align_slots(masks, truth.masks)
     spare = [np.setdiff1d(np.arange(masks.shape[1]), each) for each in matched]
     order = np.concatenate([matched, spare], axis=1)
-    masks = np.take_along_axis(masks, order[..., None, None], axis=1)[..., None]
+    masks = np.take_along_axis(masks, order[..., None, None], axis=1)
     rows = {"scene": truth.images, "reconstruction": model.reconstruct(truth.images)}
     objects = matched.shape[1]
-    for slot in range(masks.shape[1]):
+    for slot, seen in enumerate(through_masks(truth.images, masks)):
         label = f"object {slot + 1}" if slot < objects else f"spare slot {slot - objects + 1}"
-        shown = masks[:, slot] * truth.images + (1 - masks[:, slot]) * np.array([40, 46, 56])
-        rows[label] = shown.round().astype(np.uint8)
+        rows[label] = seen
     return image_rows(rows)
+
+
+def through_masks(images: np.ndarray, masks: np.ndarray) -> np.ndarray:
+    """Return uint8 `[S, N, H, W, 3]`: the images, dark where each of masks `[N, S, H, W]` is 0."""
+    shares = masks.swapaxes(0, 1)[..., None]
+    return (shares * images + (1 - shares) * np.array([40, 46, 56])).round().astype(np.uint8)
 
 
 def _slots_section(method: ObjectsMethod) -> Section:
@@ -141,19 +147,19 @@ def latents_figure(predicted: np.ndarray, true: np.ndarray, names: Sequence[str]
         panel.scatter(actual[:_MOST_POINTS], learned[:_MOST_POINTS], 4, colour, alpha=0.4, lw=0)
         _, (correlation,) = pair_columns(learned[:, None], actual[:, None])
         panel.set_title(f"|r| = {correlation:.4f}", fontsize=10, color=colour, loc="left")
-        panel.set(xlabel=f"true {names[column]}", ylabel=f"latent {columns[row]}")
+        panel.set(xlabel=f"true {plain(names[column])}", ylabel=f"latent {columns[row]}")
         panel.label_outer()
     return to_png(figure)
 
 
-def _latents_section(aligned: Aligned, names: Sequence[str]) -> Section:
+def latents_section(predicted: np.ndarray, true: np.ndarray, names: Sequence[str]) -> Section:
     return Section(
         "latents",
         "Learned against true latents",
         "A point for each object. A disentangled latent is a straight line against one property "
         "(blue) and a shapeless cloud against the others (grey). Offsets fix a latent's scale but "
         "not its zero.",
-        png=latents_figure(pooled(aligned.predicted), pooled(aligned.true), names),
+        png=latents_figure(pooled(predicted), pooled(true), names),
     )
 
 
@@ -165,11 +171,12 @@ def _scores_section(metrics: Mapping[str, Any], paper: Mapping[str, float]) -> S
             f"{metrics['untrained'][name]:.4f}",
             f"{paper[name]:.2f}" if name in paper else "",
         ]
-        for name, label in _SCORES.items()
+        for name, label in SCORES.items()
+        if name in metrics
     ]
     for name in ("mcc", "ld"):
         values = (each["double_matching"][name] for each in (metrics, metrics["untrained"]))
-        rows.append([f"{_SCORES[name]}, by double matching", *(f"{v:.4f}" for v in values), ""])
+        rows.append([f"{SCORES[name]}, by double matching", *(f"{v:.4f}" for v in values), ""])
     return Section(
         "scores",
         "Scores",
@@ -183,7 +190,7 @@ def _scores_section(metrics: Mapping[str, Any], paper: Mapping[str, float]) -> S
     )
 
 
-def _properties_section(metrics: Mapping[str, Any]) -> Section:
+def properties_section(metrics: Mapping[str, Any]) -> Section:
     rows = [
         [name, f"{scores['mcc']:.4f}", f"{scores['ld']:.4f}"]
         for name, scores in metrics["properties"].items()

@@ -1,6 +1,7 @@
 """Figures that any method can use, as PNG. They avoid pyplot, and so the caller's backend."""
 
 import io
+import warnings
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -23,9 +24,17 @@ def panels(rows: int, columns: int, height: float) -> tuple[Figure, np.ndarray]:
     return figure, axes
 
 
+def plain(name: str) -> str:
+    """Keep matplotlib from reading a user's name as a formula."""
+    return name.replace("$", r"\$")
+
+
 def to_png(figure: Figure) -> bytes:
     buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=150)
+    with warnings.catch_warnings():
+        # A user's names may be in any script. The page's text shows them, where a label cannot.
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        figure.savefig(buffer, format="png", dpi=150)
     return buffer.getvalue()
 
 

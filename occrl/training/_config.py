@@ -4,6 +4,7 @@ import dataclasses
 import difflib
 import math
 import numbers
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,8 @@ from tomlkit.exceptions import TOMLKitError
 
 FORMAT = 1
 """The version of `config.toml` and of the run folder around it."""
+
+_MOST_BYTES = 1_000_000
 
 Config = TypeVar("Config", bound=Any)
 
@@ -32,6 +35,15 @@ def require_between(config: object, low: float, high: float, *names: str) -> Non
         if not low <= value <= high:
             bounds = f"at least {low}" if high == math.inf else f"from {low} to {high}"
             raise ValueError(f"{name} must be {bounds}, got {value}")
+
+
+def require_few_pixels(key: str, count: int, size: int, most: int = 2**27) -> None:
+    """Refuse `count` images of side `size` if they are too many to hold at once."""
+    if count * size**2 > most:
+        raise ValueError(
+            f"{key} = {count} at {size} × {size} pixels is over the limit of {most:,} pixels at "
+            "once; lower one or the other"
+        )
 
 
 @dataclass(frozen=True)
@@ -73,13 +85,11 @@ class TrainConfig:
 
 
 def flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Turn `{"a": {"b": 1}}` into `{"a.b": 1}`."""
+    """Turn `{"a": {"B": 1}}` into `{"a.b": 1}`."""
     flat: dict[str, Any] = {}
     for key, value in table.items():
-        if isinstance(value, Mapping):
-            flat |= flatten(value, f"{prefix}{key}.")
-        else:
-            flat[f"{prefix}{key}"] = value
+        name = f"{prefix}{key}".lower()
+        flat |= flatten(value, f"{name}.") if isinstance(value, Mapping) else {name: value}
     return flat
 
 
@@ -102,7 +112,7 @@ def _nearest(key: str, known: list[str]) -> str:
     def likeness(candidate: str) -> float:
         # A missing or wrong section is as common a slip as a misspelt name.
         pairs = (key, candidate), (key.rpartition(".")[2], candidate.rpartition(".")[2])
-        return sum(difflib.SequenceMatcher(None, a.lower(), b).ratio() for a, b in pairs)
+        return sum(difflib.SequenceMatcher(None, a, b).ratio() for a, b in pairs)
 
     return max(known, key=likeness)
 
@@ -123,11 +133,14 @@ def _replace(config: Config, values: Mapping[str, Any], prefix: str) -> Config:
 
 def _checked(key: str, value: Any, kind: Any) -> Any:
     if get_origin(kind) is Literal:
-        if value not in get_args(kind):
+        choice = str(value).strip().lower()
+        if choice not in get_args(kind):
             raise ValueError(f"{key} must be one of {', '.join(get_args(kind))}, got {value!r}")
-        return value
+        return choice
     if kind is int and isinstance(value, float) and value.is_integer():
         value = int(value)
+    if kind is str and isinstance(value, os.PathLike):
+        value = os.fspath(value)
     accepted, description = _KINDS[kind]
     if (
         not isinstance(value, accepted)
@@ -155,18 +168,30 @@ def parse_assignment(text: str) -> tuple[str, Any]:
 
 def read_toml(path: Path) -> dict[str, Any]:
     """Return a configuration file's values under dotted keys, once its format is found readable."""
+    if path.stat().st_size > _MOST_BYTES:
+        raise ValueError(f"{path} is over 1 MB, so it is no configuration; data goes after --data")
     try:
-        values = flatten(tomlkit.parse(path.read_text(encoding="utf-8-sig")).unwrap())
+        table = tomlkit.parse(path.read_text(encoding="utf-8-sig")).unwrap()
     except UnicodeDecodeError:
         raise ValueError(f"{path} is not UTF-8 text, as TOML must be; save it as UTF-8") from None
     except TOMLKitError as error:
-        raise ValueError(f"{path} is not valid TOML: {error}") from None
+        raise ValueError(
+            f'{path} is not valid TOML: {error}. Write lines such as name = "text", rate = 0.5 '
+            "or flag = true, and put # before a title"
+        ) from None
+    values = flatten(table)
+    if len(values) < _count_values(table):
+        raise ValueError(f"{path} sets a key twice, in different letter cases")
     if not values:
         raise ValueError(f"{path} holds no settings")
     version = values.pop("format", FORMAT)
     if str(version) != str(FORMAT):
         raise ValueError(f"{path} has format {version!r}, but this occrl reads format {FORMAT}")
     return values
+
+
+def _count_values(table: Mapping[str, Any]) -> int:
+    return sum(_count_values(each) if isinstance(each, Mapping) else 1 for each in table.values())
 
 
 def to_toml(preset: str, config: Any) -> str:

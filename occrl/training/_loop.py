@@ -1,7 +1,6 @@
 """The one training loop. It knows no method: each hands it networks, a step and a validation."""
 
 import math
-import os
 import signal
 import threading
 import time
@@ -19,6 +18,7 @@ from torch.optim import Optimizer
 
 from occrl.training._config import TrainConfig
 from occrl.training._monitor import History, Monitor, monitor, save_history
+from occrl.training._processes import on_first_process, share_weights
 from occrl.training._random import Stream, stream
 from occrl.training._run import RunFolder
 
@@ -77,26 +77,6 @@ class Outcome:
     seconds: float
 
 
-def launch(config: TrainConfig) -> Fabric:
-    """Join the processes that `torchrun` started, if it did, and choose this one's device."""
-    if config.accelerator == "cuda" and not torch.cuda.is_available():
-        raise ValueError("train.accelerator is cuda, but torch finds no GPU")
-    on_gpu = config.accelerator != "cpu" and torch.cuda.is_available()
-    # Fabric insists that devices times nodes is torchrun's world size.
-    devices = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-    world_size = int(os.environ.get("WORLD_SIZE", 1)) if "LOCAL_WORLD_SIZE" in os.environ else 1
-    fabric = Fabric(
-        accelerator="cuda" if on_gpu else "cpu",
-        strategy="ddp" if world_size > 1 else "auto",
-        devices=devices,
-        num_nodes=world_size // devices,
-        precision=config.precision,
-    )
-    fabric.launch()
-    fabric.barrier()
-    return fabric
-
-
 def rate_factor(config: TrainConfig, step: int) -> float:
     """The share of the peak learning rate at `step`: a ramp up, a plateau and a ramp down."""
     rising = (step + 1) / max(config.warmup_steps, 1)
@@ -125,10 +105,9 @@ class _Loop:
         self.step, self.seconds = 0, 0.0
         self.history: History = []
         self.losses: defaultdict[str, list[float]] = defaultdict(list)
-        found = fabric.is_global_zero and run.checkpoint.exists()
-        state = fabric.broadcast(run.load_checkpoint() if found else None)
-        if state is not None:
-            self._restore(state)
+        if on_first_process(fabric, run.checkpoint.exists):
+            self._restore(on_first_process(fabric, run.load_checkpoint))
+        share_weights(fabric, method.module)
 
     def train(self, watcher: Monitor | None) -> Outcome:
         with _deferred_signals() as received:
@@ -140,13 +119,15 @@ class _Loop:
                 self.seconds += time.perf_counter() - start
                 stop = self._agree_on_signal(received)
                 if stop or self._due(self.config.checkpoint_every):
-                    self._save()
+                    on_first_process(self.fabric, self._save)
                 if stop:
                     raise TrainingInterrupted(
                         f"saved at step {self.step}; continue with "
                         f"`occrl train {self.run.config} --resume`",
                         stop,
                     )
+        # Batch normalisation's statistics are each process's own until now.
+        share_weights(self.fabric, self.method.module)
         return Outcome(self.history, self.seconds)
 
     def _groups(self) -> list[dict[str, Any]]:
@@ -179,10 +160,7 @@ class _Loop:
                 flat = self.fabric.strategy.all_reduce(flat, reduce_op="mean")
             norm, mean_loss = torch.stack([flat[:-1].norm(), flat[-1]]).tolist()
             if not (math.isfinite(norm) and math.isfinite(mean_loss)):
-                raise TrainingDivergedError(
-                    f"the {name} loss or its gradient is not finite at step {self.step + 1}; "
-                    "try a lower train.learning_rate"
-                )
+                raise self._diverged(f"the {name} loss or its gradient", self.step + 1)
             if 0 < self.config.clip_norm < norm:
                 flat *= self.config.clip_norm / norm
             parts = flat[:-1].split([each.numel() for each in gradients])
@@ -191,6 +169,12 @@ class _Loop:
             optimizer.step()
         # Autocast keeps half-precision copies of the weights, which are now stale.
         torch.clear_autocast_cache()
+
+    @staticmethod
+    def _diverged(what: str, step: int) -> TrainingDivergedError:
+        return TrainingDivergedError(
+            f"{what} is not finite at step {step}; try a lower train.learning_rate"
+        )
 
     def _observe(self, watcher: Monitor) -> None:
         watcher.advance()
@@ -218,8 +202,8 @@ class _Loop:
         return int(self.fabric.strategy.all_reduce(local, reduce_op="max"))
 
     def _save(self) -> None:
-        if not self.fabric.is_global_zero:
-            return
+        if not all(each.isfinite().all() for each in self.method.module.state_dict().values()):
+            raise self._diverged("a weight", self.step)
         self.run.save_checkpoint(
             {
                 "step": self.step,

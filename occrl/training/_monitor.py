@@ -3,9 +3,11 @@
 import csv
 import io
 import math
+import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from typing import TypeAlias
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, TypeAlias
 
 from rich.console import Console
 from rich.progress import (
@@ -15,7 +17,9 @@ from rich.progress import (
     TextColumn,
     TimeRemainingColumn,
 )
-from torch.utils.tensorboard import SummaryWriter
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.summary.writer.record_writer import RecordWriter
 
 from occrl.training._run import RunFolder, write_atomically
 
@@ -25,10 +29,26 @@ History: TypeAlias = list[dict[str, float]]
 _LINES = 20
 
 
+class _Board:
+    """TensorBoard's events. Its own writer has a thread, which a full disk kills mid-queue."""
+
+    def __init__(self, folder: Path, start: int) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        self._path = folder / f"events.out.tfevents.{time.time():.6f}"
+        self.add(file_version="brain.Event:2")
+        # This hides what an earlier attempt logged after its last checkpoint.
+        self.add(step=start + 1, session_log=SessionLog(status=SessionLog.START))
+
+    def add(self, **fields: Any) -> None:
+        # A full disk is left for the next checkpoint to report, where every process hears of it.
+        with suppress(OSError), self._path.open("ab") as file:
+            RecordWriter(file).write(Event(wall_time=time.time(), **fields).SerializeToString())
+
+
 class Monitor:
     """A progress bar on a terminal, plain lines elsewhere, and TensorBoard events."""
 
-    def __init__(self, progress: Progress, board: SummaryWriter, start: int, steps: int) -> None:
+    def __init__(self, progress: Progress, board: _Board, start: int, steps: int) -> None:
         self._progress, self._board, self._steps = progress, board, steps
         self._task = progress.add_task("", total=steps, completed=start)
         self._latest: dict[str, float] = {}
@@ -38,8 +58,8 @@ class Monitor:
         self._progress.advance(self._task)
 
     def record(self, step: int, values: Mapping[str, float]) -> None:
-        for name, value in values.items():
-            self._board.add_scalar(name, value, step)
+        scalars = [Summary.Value(tag=name, simple_value=value) for name, value in values.items()]
+        self._board.add(step=step, summary=Summary(value=scalars))
         self._latest |= values
         summary = "  ".join(
             f"{name.rpartition('/')[2]} {value:#.4g}" for name, value in self._latest.items()
@@ -68,9 +88,8 @@ def monitor(run: RunFolder, start: int, steps: int) -> Iterator[Monitor]:
         refresh_per_second=2,
         disable=not (console.is_terminal or console.is_jupyter),
     )
-    # The purge hides what an earlier attempt logged after its last checkpoint.
-    with progress, SummaryWriter(str(run.logs), purge_step=start + 1) as board:
-        yield Monitor(progress, board, start, steps)
+    with progress:
+        yield Monitor(progress, _Board(run.logs, start), start, steps)
 
 
 def save_history(run: RunFolder, history: History) -> None:

@@ -4,9 +4,11 @@ import io
 import json
 import os
 import pickle
-from collections.abc import Mapping
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import safetensors.torch
 import torch
@@ -14,11 +16,19 @@ from torch import nn
 
 
 def write_atomically(path: Path, content: bytes | str) -> None:
+    with replacing(path) as file:
+        file.write(
+            content.encode(errors="backslashreplace") if isinstance(content, str) else content
+        )
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
     """Replace `path` in one step, so that a crash or a full disk leaves the old file whole."""
     partial = path.with_name(f".{path.name}.partial")
     try:
         with partial.open("wb") as file:
-            file.write(content.encode() if isinstance(content, str) else content)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
@@ -40,9 +50,31 @@ class RunFolder:
         self.report = self.path / "report.html"
         self.figures = self.path / "figures"
         self.logs = self.path / "logs"
+        self.lock_file = self.path / ".lock"
 
-    def create(self, config: str) -> None:
-        """Start a run in a new or empty folder."""
+    @contextmanager
+    def lock(self) -> Iterator[None]:
+        """Keep other processes from training here. The system lets go if this one is killed."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        with self.lock_file.open("a") as file:
+            if sys.platform != "win32":
+                import fcntl
+
+                try:
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    raise FileExistsError(
+                        f"another process is training in {self.path}; stop it, or choose another "
+                        "folder with --out"
+                    ) from None
+                except OSError:
+                    pass  # Some cluster file systems have no locks.
+            yield
+
+    def require_free(self) -> None:
+        """Refuse a folder in which a new run would replace anything."""
+        if self.path.is_file():
+            raise FileExistsError(f"{self.path} is a file; choose a folder with --out")
         if self.config.exists():
             raise FileExistsError(
                 f"{self.path} already holds a run; continue it with --resume, "
@@ -59,9 +91,10 @@ class RunFolder:
         ):
             if file.exists():
                 raise FileExistsError(f"{file} is in the way; choose another folder with --out")
-        self.path.mkdir(parents=True, exist_ok=True)
+
+    def create(self, config: str) -> None:
+        self.require_free()
         write_atomically(self.config, config)
-        self.logs.mkdir()
 
     def reopen(self, config: str, steps: int) -> None:
         """Prepare to continue the run until `steps`."""

@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 
 from occrl.data import DataConfig, _mnist
-from occrl.data._datasets import _divide, load_splits
+from occrl.data._datasets import load_splits
 from occrl.data._groups import GroupedImages
+from occrl.data._splitting import divide
 from occrl.data._sprites import open_sprites
 from occrl.experiments._factor_presets import FACTOR_PRESETS
 
@@ -44,7 +45,7 @@ def test_mnist_in_each_form(form, tmp_path):
         write_idx(tmp_path, bytes, lambda name: name[:-3].replace("-idx", ".idx"))
     else:
         write_idx(tmp_path / "FashionMNIST/raw" if form == "torchvision" else tmp_path)
-    assert_is_ours(load_splits(DataConfig("mnist", str(tmp_path), 28)))
+    assert_is_ours(load_splits(DataConfig("mnist", str(tmp_path), 28))[1])
 
 
 @pytest.mark.parametrize(
@@ -76,10 +77,10 @@ def test_mnist_is_downloaded_checked_and_cached(tmp_path, monkeypatch):
             for file in (tmp_path / "mirror").iterdir():
                 digest = hashlib.md5(file.read_bytes()).hexdigest()
                 monkeypatch.setitem(_mnist._CHECKSUMS, file.name, f"md5:{digest}")
-            assert_is_ours(load_splits(config))
+            assert_is_ours(load_splits(config)[1])
             for file in (tmp_path / "mirror").iterdir():
                 file.unlink()
-            assert_is_ours(load_splits(config))
+            assert_is_ours(load_splits(config)[1])
         finally:
             server.shutdown()
 
@@ -96,7 +97,7 @@ def test_sprites_from_mat_files_keep_twins_in_one_split(tmp_path):
             file.create_dataset(
                 "sprites", data=[[part.ref] for part in parts], dtype=h5py.ref_dtype
             )
-    splits = load_splits(DataConfig("sprites", str(tmp_path), 60))
+    _, splits = load_splits(DataConfig("sprites", str(tmp_path), 60))
     parts = splits.train, splits.validation, splits.test
     assert sorted(body for part in parts for body in {int(n) // 2 for n in part.names}) == [
         *range(7)
@@ -118,7 +119,7 @@ def test_the_original_sprites_equal_the_npz(test_data):
 
 
 def test_the_cars_preset_keeps_the_near_duplicate_sedans_together():
-    train, _, _ = _divide(30, FACTOR_PRESETS["cars"].data, "meshes")
+    train, _, _ = divide(30, FACTOR_PRESETS["cars"].data, "meshes")
     assert {2, 3, 4, 5} <= set(train)
 
 

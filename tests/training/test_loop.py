@@ -7,7 +7,8 @@ import torch
 from torch import nn
 
 from occrl.training import TrainConfig, TrainingDivergedError, TrainingInterrupted
-from occrl.training._loop import fit, launch, rate_factor
+from occrl.training._loop import fit, rate_factor
+from occrl.training._processes import launch
 from occrl.training._random import Stream, seeded_weights, stream
 from occrl.training._run import RunFolder, write_atomically
 

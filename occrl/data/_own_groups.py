@@ -1,0 +1,213 @@
+"""The user's own images, in groups that share a common factor."""
+
+import dataclasses
+import itertools
+import unicodedata
+from array import array
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from occrl.data._arrays import read_npz
+from occrl.data._data_config import DataConfig
+from occrl.data._groups import GroupedImages, Splits
+from occrl.data._images import as_array, check_batch
+from occrl.data._reading import (
+    ImageReader,
+    InMemory,
+    counted,
+    equally_long,
+    existing,
+    items_of,
+    signature,
+)
+from occrl.data._sources import Folders
+from occrl.data._splitting import divide
+from occrl.data._store import StoredImages
+
+_TRAIN, _VALIDATION, _TEST = range(3)
+_PARTS = {
+    **dict.fromkeys(("train", "training"), _TRAIN),
+    **dict.fromkeys(("val", "valid", "validation"), _VALIDATION),
+    **dict.fromkeys(("test", "testing"), _TEST),
+}
+_MOST_HELD_OUT = (5000, 1000)
+_MANY_GROUPS = 30
+# A group needs these to give an image to test, one to validation and a pair to training.
+_ENOUGH_IMAGES = 4
+_KEYS = ("images", "groups")
+
+
+class _Image(NamedTuple):
+    where: str
+    image: Any
+    group: str
+    part: int = _TRAIN
+
+
+def load_groups(
+    config: DataConfig, given: InMemory | None, *, scoring: bool = False
+) -> tuple[DataConfig, Splits]:
+    """Read and check every image, of `given` or else at `config.path`.
+
+    With `scoring`, data that is not the run's own is all for test.
+
+    Returns:
+        The configuration with what was left to the data filled in, and the data.
+    """
+    folders, reader = Folders(), ImageReader(config.image_size, smallest=8)
+    numbers: dict[str, int] = {}
+    labels, stated = array("q"), array("b")
+    for each in counted(_open(config, given, folders)):
+        reader.add(each.image, each.where)
+        labels.append(numbers.setdefault(each.group, len(numbers)))
+        stated.append(each.part)
+    # In order of name, so that the split does not depend on how the source interleaves groups.
+    names = sorted(numbers)
+    groups = np.argsort([numbers[name] for name in names])[np.asarray(labels)]
+    sizes = np.bincount(groups)
+    _check_sizes(names, sizes, config.path or "the data")
+    found = dataclasses.replace(
+        config,
+        image_size=reader.size,
+        channels=config.channels or (1 if reader.grey else 3),
+        signature=signature(sizes.astype("<i8").tobytes()),
+    )
+    if found.channels == 1 and not reader.grey:
+        raise ValueError("the images are in colour, but data.channels is 1")
+
+    def subset(rows: np.ndarray) -> GroupedImages:
+        present, inverse = np.unique(groups[rows], return_inverse=True)
+        images = StoredImages(reader.store, rows, found.channels)
+        return GroupedImages(images, inverse, [names[group] for group in present])
+
+    if scoring and found.signature != config.signature:
+        whole = subset(np.argsort(groups, kind="stable"))
+        return found, Splits(whole, whole, whole, notes=folders.notes)
+    parts, hold_out = _divide(groups, np.array(stated), names, config)
+    order = np.argsort(groups, kind="stable")
+    train, validation, test = (subset(order[parts[order] == part]) for part in range(3))
+    for name, part in (("training", train), ("validation", validation), ("test", test)):
+        if len(part.names) < 2:
+            raise ValueError(f"the {name} images are all of one group; each split needs two")
+    # A classifier can then learn the test groups from the training images.
+    classes = train.names == test.names
+    splits = Splits(train, validation, test, classes=classes, notes=folders.notes)
+    return dataclasses.replace(found, hold_out=hold_out), splits
+
+
+def _check_sizes(names: list[str], sizes: np.ndarray, source: str) -> None:
+    if len(names) < 2:
+        found = f"one group, '{names[0]}'" if names else "no images"
+        raise ValueError(f"{source} has {found}; training needs two groups or more")
+    if len(lone := np.flatnonzero(sizes == 1)):
+        others = f" (so have {len(lone) - 1:,} more)" if len(lone) > 1 else ""
+        raise ValueError(
+            f"{source}: the group '{names[lone[0]]}' has only one image{others}, and a pair "
+            "takes two; add to it or remove it"
+        )
+
+
+def _divide(
+    groups: np.ndarray, stated: np.ndarray, names: list[str], config: DataConfig
+) -> tuple[np.ndarray, Any]:
+    """Return each image's part, and what was held out. Parts that the data states are kept."""
+    rows = np.flatnonzero(stated == _TRAIN)
+    present, inverse, sizes = np.unique(groups[rows], return_inverse=True, return_counts=True)
+    hold_out = config.hold_out
+    if hold_out == "auto":
+        too_small = sizes.min() < _ENOUGH_IMAGES and len(sizes) >= 6
+        hold_out = "groups" if len(sizes) >= _MANY_GROUPS or too_small else "images"
+    missing = [part for part in (_VALIDATION, _TEST) if part not in stated]
+    parts = stated.copy()
+    if not missing:
+        return parts, hold_out
+    if hold_out == "groups":
+        test, validation = (round(most / sizes.mean()) for most in _MOST_HELD_OUT)
+        chosen = divide(len(sizes), config, "groups", most=(test, validation))
+        for part in missing:
+            parts[rows[np.isin(inverse, chosen[part])]] = part
+        return parts, hold_out
+    test, validation = (most // len(sizes) for most in _MOST_HELD_OUT)
+    members = np.split(rows[np.argsort(inverse, kind="stable")], np.cumsum(sizes)[:-1])
+    for group, own in zip(present, members, strict=True):
+        what = f"images in the group '{names[group]}'"
+        chosen = divide(len(own), config, what, least=1, most=(test, validation))
+        for part in missing:
+            parts[own[chosen[part]]] = part
+    return parts, hold_out
+
+
+def _open(config: DataConfig, given: InMemory | None, folders: Folders) -> Iterator[_Image]:
+    if isinstance(given, Mapping):
+        return _from_arrays(given, "the data")
+    if given is not None:
+        return itertools.starmap(_from_item, enumerate(items_of(given)))
+    expected = "a folder with a folder for each group, or an .npz with images and groups"
+    path = existing(config.path, expected)
+    if path.is_dir():
+        return _from_folder(path, folders)
+    if path.suffix.lower() != ".npz":
+        raise ValueError(f"{path} is not {expected}")
+    return _from_arrays(read_npz(path, _KEYS), path)
+
+
+def _from_folder(root: Path, folders: Folders) -> Iterator[_Image]:
+    inner = folders.inside(root)
+    if not inner:
+        raise ValueError(f"{root} has no folders; put each group's images in a folder of its own")
+    parts = [_PARTS.get(each.name.lower()) for each in inner]
+    # A class may be called "train" too, but then its images lie in it.
+    divided = _TRAIN in parts and Folders().inside(inner[parts.index(_TRAIN)])
+    if divided and None in parts and len(set(parts)) > 2:
+        raise ValueError(
+            f"{root} holds the folders of a split, but also {inner[parts.index(None)].name}; "
+            f"move that away, or pass {inner[parts.index(_TRAIN)]}"
+        )
+    places = [(each, _TRAIN) for each in inner]
+    if divided and None not in parts:
+        places = []
+        for each in inner:
+            if not (groups := folders.inside(each)):
+                raise ValueError(
+                    f"{each} has no folder for each group; move it away, or pass "
+                    f"{inner[parts.index(_TRAIN)]}"
+                )
+            places += [(group, _PARTS[each.name.lower()]) for group in groups]
+    for folder, part in places:
+        for path in folders.images(folder):
+            yield _Image(str(path), path, _name(folder.name, str(folder)), part)
+
+
+def _from_arrays(arrays: Mapping[str, Any], source: object) -> Iterator[_Image]:
+    if missing := [key for key in _KEYS if key not in arrays]:
+        raise ValueError(f"{source} lacks {', '.join(missing)}; it has {', '.join(arrays)}")
+    images, groups = (arrays[key] for key in _KEYS)
+    check_batch(images, f"images in {source}")
+    for row in range(equally_long({"images": images, "groups": groups}, source)):
+        where = f"{source}, row {row}"
+        yield _Image(where, images[row], _name(groups[row], where))
+
+
+def _from_item(index: int, item: Any) -> _Image:
+    where = f"item {index} of the dataset"
+    if isinstance(item, Mapping) and "image" in item and ("group" in item or "label" in item):
+        item = item["image"], item.get("group", item.get("label"))
+    if not (isinstance(item, tuple | list) and len(item) == 2):
+        raise ValueError(f"{where} must be (image, group), or a dictionary with those keys")
+    return _Image(f"{where}: the image", item[0], _name(item[1], where))
+
+
+def _name(label: Any, where: str) -> str:
+    values = as_array(label)
+    if values.size != 1:
+        raise ValueError(f"{where}: a group is one name or number, got {values.size} values")
+    value = values.item()
+    if value is None or value != value:
+        raise ValueError(f"{where}: the group is {value}; expected a name or a number")
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+    return unicodedata.normalize("NFC", text)

@@ -1,0 +1,68 @@
+"""Rows of one shape in a temporary file, so that memory does not grow with the data."""
+
+import tempfile
+import weakref
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+
+class Store:
+    """Rows are appended, and then read by their numbers, as those of an array are.
+
+    The file has no name, so even a killed process leaves nothing behind. It is read and not
+    mapped, since mapped pages count as the process's memory.
+    """
+
+    def __init__(self, row_shape: tuple[int, ...], dtype: DTypeLike = np.uint8) -> None:
+        self.row_shape, self.dtype = row_shape, np.dtype(dtype)
+        self._row_bytes = np.empty(row_shape, dtype).nbytes
+        self._count = 0
+        self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+
+    def __len__(self) -> int:
+        return self._count
+
+    def append(self, row: np.ndarray) -> None:
+        rest = memoryview(np.asarray(row, self.dtype).reshape(self.row_shape).tobytes())
+        try:
+            self._file.seek(self._count * self._row_bytes)
+            while rest:
+                rest = rest[self._file.write(rest) :]
+        except OSError as error:
+            raise OSError(
+                f"cannot keep the resized images in {tempfile.gettempdir()} ({error.strerror}); "
+                "name a larger folder in TMPDIR"
+            ) from error
+        self._count += 1
+
+    def __getitem__(self, rows: Any) -> np.ndarray:
+        rows = np.asarray(rows)
+        found = np.empty((rows.size, *self.row_shape), self.dtype)
+        for place, row in enumerate(rows.ravel().tolist()):
+            self._file.seek(row * self._row_bytes)
+            if self._file.readinto(found[place : place + 1].data) != self._row_bytes:
+                raise IndexError(f"row {row} of {self._count}")
+        return found.reshape(*rows.shape, *self.row_shape)
+
+
+@dataclass(frozen=True, eq=False)
+class StoredImages:
+    """Some of a store's RGB images, with all their channels or, if they are grey, the first."""
+
+    store: Store
+    rows: np.ndarray
+    channels: int
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, rows: Any) -> np.ndarray:
+        return self.store[self.rows[rows]][..., : self.channels]
+
+
+Pixels: TypeAlias = np.ndarray | StoredImages
+"""uint8 images `[N, H, W, C]`, in memory or on disk."""

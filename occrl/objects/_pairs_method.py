@@ -1,0 +1,94 @@
+"""The object-centric method on the user's own pairs."""
+
+import dataclasses
+from collections import defaultdict
+
+import numpy as np
+import torch
+
+from occrl.data import ScenePairs
+from occrl.data._pairs import load_pairs
+from occrl.data._reading import InMemory
+from occrl.objects._config import PairsConfig
+from occrl.objects._method import SlotMethod
+from occrl.objects._model import ObjectModel
+from occrl.objects._network import ObjectNetwork
+from occrl.objects._pairs_evaluation import observe, score
+from occrl.training._config import override
+from occrl.training._loop import Step
+from occrl.training._random import Stream, seeded_weights, stream
+
+_CALIBRATION_IMAGES = 200
+
+
+def untrained_model(config: PairsConfig) -> ObjectModel:
+    """Return the network of a configuration whose blanks are filled in."""
+    with seeded_weights(config.seed):
+        network = ObjectNetwork(
+            config.model,
+            objects=max(config.model.slots - 1, 1),
+            properties=len(config.data.property_names),
+            image_size=config.data.image_size,
+        )
+    return ObjectModel(network, config)
+
+
+class PairsMethod(SlotMethod):
+    """Reads the pairs, and is built untrained, from the seed."""
+
+    config: PairsConfig
+
+    def __init__(
+        self, config: PairsConfig, given: InMemory | None = None, *, scoring: bool = False
+    ) -> None:
+        self.data = load_pairs(config.data, given, patch=config.model.size_step, scoring=scoring)
+        self.notes = self.data.notes
+        moved, properties = self.data.offsets.shape[1:]
+        slots = config.model.slots or moved + 1
+        objects = max(moved, self.data.masks.row_shape[0] if self.data.masks else 0)
+        if slots < objects + (config.loss.foreground_weight > 0):
+            raise ValueError(
+                f"{slots} slots are too few for {objects} objects and the background; set "
+                f"model.slots={objects + 1}"
+            )
+        if config.loss.matcher == "minimum" and moved > 1:
+            raise ValueError(f'loss.matcher "minimum" takes one offset a pair, not {moved}')
+        if scoring and properties != len(config.data.property_names):
+            raise ValueError(
+                f"the offsets have {properties} properties, but the model learned "
+                f"{len(config.data.property_names)}"
+            )
+        filled = dataclasses.replace(config, data=self.data.config)
+        self.config = override(filled, {"model.slots": slots})
+        self.model = self.untrained()
+        self.module = self.model.module
+
+    def untrained(self) -> ObjectModel:
+        """Return the model as it is before the first step."""
+        model, rows = untrained_model(self.config), self.data.train
+        sample = stream(Stream.CALIBRATION).permutation(rows)[:_CALIBRATION_IMAGES]
+        offsets = torch.from_numpy(self.data.offsets[rows])
+        model.module.calibrate(self.data.batch(sample).before, offsets)
+        return model
+
+    def draw(self, step: Step) -> ScenePairs:
+        rows = step.rng.choice(self.data.train, self.config.train.batch_size)
+        return self.data.batch(rows, step.device)
+
+    def validate(self) -> dict[str, float]:
+        scores = score(observe(self.model, self.data, self.data.validation), ())
+        return {name: scores[name] for name in ("offset_r2", "mcc", "ld") if name in scores}
+
+    @torch.no_grad()
+    def held_out_losses(self, rows: np.ndarray) -> dict[str, float]:
+        """Return the losses of training, as means over these pairs."""
+        rng, device, size = (
+            stream(Stream.TEST),
+            self.module.gain.device,
+            self.config.train.batch_size,
+        )
+        totals: defaultdict[str, float] = defaultdict(float)
+        for part in np.split(rows, range(size, len(rows), size)):
+            for name, loss in self.losses(self.data.batch(part, device), rng).items():
+                totals[name] += loss.item() * len(part) / len(rows)
+        return dict(totals)
