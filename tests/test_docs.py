@@ -1,30 +1,82 @@
-"""Runs the manual: the Python blocks of each page, in order, as one program."""
+"""Runs the manual: the code blocks of each page, in order, in one folder and one namespace."""
 
 import re
+import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
+import trimesh
+from typer.testing import CliRunner
+
+from occrl.cli import app
+from occrl.data._pair_table import PairTable
+from occrl.experiments._presets import PRESETS, resolve
+from occrl.training._config import settings_of
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BRIEF = {
+    "train.steps": 2,
+    "train.batch_size": 2,
+    "train.validate_every": 0,
+    "eval.scenes": 8,
+    "eval.pairs": 16,
+    "eval.images": 8,
+    "eval.classifier_steps": 1,
+}
 
 
-def python_blocks(page):
+def blocks(page):
     """Each is padded to its line in the page, for tracebacks."""
     text = page.read_text(encoding="utf-8")
-    blocks = re.finditer(r"^```python\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
-    return ["\n" * text.count("\n", 0, block.start(1)) + block[1] for block in blocks]
+    found = re.finditer(r"^```(\w*)\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
+    return [(each[1], "\n" * text.count("\n", 0, each.start(2)) + each[2]) for each in found]
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if python_blocks(p)], ids=lambda p: p.name)
+def run_command(words):
+    if "train" in words:
+        known = settings_of(PRESETS[words[words.index("train") + 1]])
+        words += [f"--set={key}={value}" for key, value in BRIEF.items() if key in known]
+    words += ["--quick"] * ("reproduce" in words)
+    if "render" in words:
+        Path("meshes").mkdir()
+        for length in range(1, 7):
+            trimesh.creation.box([length, 1, 2]).export(f"meshes/{length}.obj")
+    if words[0] == "occrl":
+        result = CliRunner().invoke(app, words[1:], catch_exceptions=False)
+        assert result.exit_code == 0, result.output
+    elif words[0] == "torchrun":
+        subprocess.run([sys.executable, "-m", "torch.distributed.run", *words[1:]], check=True)
+    else:
+        # .ci/run makes the README's targets. The others time things, or need a GPU.
+        assert words[0] == "make"
+        subprocess.run([*words, "--dry-run"], cwd=ROOT, check=True, capture_output=True)
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p)], ids=lambda p: p.name)
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {"__name__": "example"}
-    for block in python_blocks(page):
-        exec(compile(block, str(page), "exec"), names)
+    for language, block in blocks(page):
+        if language == "python":
+            exec(compile(block, str(page), "exec"), names)
+        elif language == "sh":
+            for line in filter(None, block.splitlines()):
+                run_command(shlex.split(line, comments=True))
+        elif language != "diff":
+            (path := tmp_path / f"example.{language}").write_text(block.lstrip())
+            {"toml": resolve, "csv": PairTable}[language](path)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#\s]+)", page.read_text(encoding="utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for name, anchor in re.findall(
+        r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", page.read_text("utf-8")
+    ):
+        target = page.parent / name if name else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]

@@ -19,10 +19,12 @@ from occrl.report._figures import panels, to_png
 from occrl.training._run import RunFolder
 
 _ALONE, _PAPER, _OURS, _MATHIEU = "autoencoder alone", "paper's GAN", "matching GAN", "Mathieu"
+_UNMATCHED = "no counterparts"
 _OBJECTIVES: dict[str, Mapping[str, Any]] = {
     _ALONE: PAPER_OBJECTIVE | {"loss.adversarial_weight": 0.0},
     _PAPER: PAPER_OBJECTIVE,
     _OURS: {},
+    _UNMATCHED: {"loss.counterparts": 0},
     _MATHIEU: {"model.discriminator": "labels"},
 }
 _COMPARED = (_ALONE, _PAPER, _OURS)
@@ -181,7 +183,7 @@ def _plan_transfer(data: Path | None) -> dict[tuple[str, str, int], Run]:
     keys = [
         *(("mnist", _OURS, seed) for seed in _MNIST_SEEDS),
         *(("mnist", name, 0) for name in (_ALONE, _PAPER, _MATHIEU)),
-        *(("sprites", name, 0) for name in (_OURS, _MATHIEU)),
+        *(("sprites", name, 0) for name in (_OURS, _UNMATCHED, _MATHIEU)),
     ]
     return {
         (preset, name, seed): Run(preset, _OBJECTIVES[name], seed, folders[preset])

@@ -10,6 +10,8 @@ PAPER_OBJECTIVE = {
     "loss.non_saturating": False,
     "loss.varying_noise": 0.0,
     "loss.varying_penalty": 0.0,
+    "loss.leak_penalty": 0.0,
+    "loss.counterparts": 0,
 }
 """Equation 8 as it is printed, with no addition."""
 
@@ -26,9 +28,15 @@ _SPRITES = override(
     _DIGITS,
     {
         "data": {"kind": "sprites", "image_size": 60, "test_fraction": 0.15},
-        "model": {"stages": 3, "normalization": "instance"},
-        "loss": {"adversarial_weight": 2, "adversarial_every": 4, "varying_penalty": 2.5},
-        "train": {"steps": 4000, "batch_size": 16, "learning_rate": 6e-3, "validate_every": 500},
+        "model": {"stages": 3},
+        "loss": {
+            "adversarial_weight": 0.5,
+            "adversarial_every": 4,
+            "varying_penalty": 0.5,
+            "leak_penalty": 2,
+            "counterparts": 16,
+        },
+        "train": {"steps": 8000, "batch_size": 16, "learning_rate": 3e-3, "validate_every": 500},
         "eval": {"pairs": 1000, "images": 1500},
     },
 )
@@ -49,8 +57,14 @@ _GROUPS = override(
     {
         "data": {"kind": "groups", "image_size": 0},
         "model": {"stages": 0},
-        "loss": {"adversarial_weight": 0.1, "varying_penalty": 0.015, "scale": 0},
-        "train": {"steps": 3000, "validate_every": 250},
+        "loss": {
+            "adversarial_weight": 0.005,
+            "adversarial_every": 2,
+            "varying_penalty": 0.025,
+            "leak_penalty": 0.2,
+            "scale": 0,
+        },
+        "train": {"steps": 4000, "learning_rate": 2e-3, "validate_every": 250},
     },
 )
 

@@ -139,7 +139,8 @@ def _choose_folder(source: Source, preset: str, out: PathLike | None, resume: bo
         return RunFolder(out)
     if resume and isinstance(source, str | os.PathLike):
         beside = RunFolder(Path(source).expanduser().parent)
-        if Path(source).name == beside.config.name and beside.lock_file.exists():
+        started = beside.lock_file.exists() or beside.checkpoint.exists()
+        if Path(source).name == beside.config.name and started:
             return beside
     numbered = (_RUNS / f"{preset}-{number}" for number in itertools.count(2))
     latest = _RUNS / preset

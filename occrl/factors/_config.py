@@ -64,8 +64,15 @@ class LossConfig:
         varying_noise: addition. Standard deviation of noise on the varying feature in training.
         varying_penalty: addition. Weight of the varying feature's squared length. Together with
             the noise, it puts a price on what that feature carries.
+        leak_penalty: addition. Weight of `leak`, the part of the varying feature that a group
+            shares.
+        counterparts: addition. Images in each step that are redrawn with the varying feature of
+            their counterpart in another group; 0 for none. It suits groups that each hold the
+            same poses or views.
+        counterparts_every: steps between matchings. The first comes after three such stretches,
+            when the varying feature has begun to mean something.
         kl_weight: of the divergence from the prior, for Mathieu et al. only.
-        scale: multiplies `adversarial_weight` and `varying_penalty`, which must grow with the
+        scale: multiplies `adversarial_weight` and the two penalties, which must grow with the
             squared error. 0 measures it: the variance of the images, summed over their values.
     """
 
@@ -74,17 +81,26 @@ class LossConfig:
     non_saturating: bool = True
     varying_noise: float = 0.5
     varying_penalty: float = 0.005
+    leak_penalty: float = 0.0
+    counterparts: int = 0
+    counterparts_every: int = 100
     kl_weight: float = 1.0
     scale: float = 1.0
 
     def __post_init__(self) -> None:
         require_between(self, 0, math.inf, "adversarial_weight", "kl_weight", "scale")
-        require_between(self, 0, math.inf, "varying_noise", "varying_penalty")
+        require_between(self, 0, math.inf, "varying_noise", "varying_penalty", "leak_penalty")
+        require_between(self, 0, 4096, "counterparts")
+        require_between(self, 1, 10_000, "counterparts_every")
         require_between(self, 1, math.inf, "adversarial_every")
 
     def is_adversarial(self, step: int) -> bool:
         """Whether the step with this index has the adversarial term."""
         return self.adversarial_weight > 0 and step % self.adversarial_every == 0
+
+    def has_counterparts(self, step: int) -> bool:
+        """Whether the step with this index redraws images from their counterparts."""
+        return self.counterparts > 0 and step >= 3 * self.counterparts_every
 
 
 @dataclass(frozen=True)

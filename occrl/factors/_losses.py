@@ -68,6 +68,14 @@ def matching_loss(first: Tensor, second: Tensor, groups: Tensor) -> Tensor:
     return -shares.masked_fill(groups[:, None] != groups, -torch.inf).logsumexp(dim=1).mean()
 
 
+def leak(first: Tensor, second: Tensor) -> Tensor:
+    """An addition: the variance of the groups' mean varying feature, which ideally is 0.
+
+    The rows of `first` and `second` are a group's, so their covariance is an unbiased estimate.
+    """
+    return ((first - first.mean(dim=0)) * second).sum() / (len(first) - 1)
+
+
 def prior_divergence(mean: Tensor, log_variance: Tensor) -> Tensor:
     """The KL divergence of a diagonal Gaussian from the standard one, averaged over the batch."""
     return (mean.square() + log_variance.exp() - log_variance - 1).sum(dim=1).mean() / 2

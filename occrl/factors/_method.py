@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from occrl.data._datasets import load_splits
 from occrl.data._reading import InMemory
 from occrl.factors._config import FactorsConfig
+from occrl.factors._counterparts import Counterparts
 from occrl.factors._discriminators import (
     LabelDiscriminator,
     MatchingDiscriminator,
@@ -17,7 +18,7 @@ from occrl.factors._discriminators import (
 from occrl.factors._evaluation import draw_transfers, swap_error, target_errors
 from occrl.factors._model import FactorModel
 from occrl.factors._networks import SplitAutoencoder, adam, centre_on
-from occrl.factors._objectives import draw_pairs, mathieu_step, pair_step
+from occrl.factors._objectives import Triplets, draw_pairs, draw_triplets, mathieu_step, pair_step
 from occrl.factors._shortcut import wrong_group_share
 from occrl.training._config import override
 from occrl.training._loop import Step
@@ -66,6 +67,8 @@ class FactorsMethod:
             {"autoencoder": self.model.module, "discriminator": self.critic}
         )
         centre_on(self.module, sample)
+        self.counterparts = Counterparts(config.loss.counterparts * config.loss.counterparts_every)
+        self.module["counterparts"] = self.counterparts
 
     def _discriminator(self) -> nn.Module:
         model, data = self.config.model, self.config.data
@@ -78,13 +81,25 @@ class FactorsMethod:
 
     def optimizers(self) -> dict[str, torch.optim.Optimizer]:
         rate = self.config.train.learning_rate
-        return {name: adam(network, rate) for name, network in self.module.items()}
+        return {name: adam(self.module[name], rate) for name in ("autoencoder", "discriminator")}
 
     def step(self, step: Step) -> dict[str, Tensor]:
         count, recolour = self.config.train.batch_size, self.config.data.recolour
         pairs = draw_pairs(self.data.train, count, step, recolour=recolour)
-        take = mathieu_step if self.config.model.discriminator == "labels" else pair_step
-        return take(self.model.module, self.critic, pairs, self.config.loss, step)
+        network, loss = self.model.module, self.config.loss
+        if self.config.model.discriminator == "labels":
+            return mathieu_step(network, self.critic, pairs, loss, step)
+        triplets = self._triplets(step) if loss.has_counterparts(step.index) else None
+        return pair_step(network, self.critic, pairs, loss, step, triplets)
+
+    def _triplets(self, step: Step) -> Triplets:
+        data, loss = self.data.train, self.config.loss
+        if step.index % loss.counterparts_every == 0:
+            # The same pool in every process, since a checkpoint holds only the first one's.
+            rng = stream(Stream.CALIBRATION, self.config.seed, step.index)
+            self.counterparts.refresh(self.model.module, data, rng)
+        matched = self.counterparts.draw(loss.counterparts, step.rng)
+        return draw_triplets(data, matched, step, recolour=self.config.data.recolour)
 
     def validate(self) -> dict[str, float]:
         data = self.data.validation

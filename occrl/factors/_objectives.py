@@ -13,6 +13,7 @@ from occrl.factors._losses import (
     adversarial_loss,
     composite_loss,
     generator_loss,
+    leak,
     matching_loss,
     prior_divergence,
     squared_error,
@@ -30,14 +31,37 @@ class Pairs(NamedTuple):
     groups: Tensor
 
 
+class Triplets(NamedTuple):
+    """Images, their counterparts in other groups, and others of their own groups."""
+
+    targets: Tensor
+    counterparts: Tensor
+    partners: Tensor
+
+
 def draw_pairs(data: GroupedImages, count: int, step: Step, *, recolour: bool) -> Pairs:
     rows = np.stack(data.pairs(count, step.rng))
+    first, second = _images(data, rows, step, recolour)
+    return Pairs(first, second, torch.from_numpy(data.groups[rows[0]]).to(step.device))
+
+
+def draw_triplets(
+    data: GroupedImages, matched: np.ndarray, step: Step, *, recolour: bool
+) -> Triplets:
+    """Complete the rows `[2, N]` of images and their counterparts."""
+    rows, counterparts = matched
+    partners = data.draw(data.groups[rows], step.rng)
+    targets, others = _images(data, np.stack([rows, partners]), step, recolour)
+    return Triplets(targets, _images(data, counterparts[None], step, recolour)[0], others)
+
+
+def _images(data: GroupedImages, rows: np.ndarray, step: Step, recolour: bool) -> list[Tensor]:
+    """Return a batch for each row of `rows`. Images in one column are recoloured alike."""
     pixels = data.images[rows]
     if recolour:
-        for pair in pixels.swapaxes(0, 1):
-            pair[:] = pair[..., step.rng.permutation(pair.shape[-1])]
-    first, second = (to_tensor(each, step.device) for each in pixels)
-    return Pairs(first, second, torch.from_numpy(data.groups[rows[0]]).to(step.device))
+        for column in pixels.swapaxes(0, 1):
+            column[:] = column[..., step.rng.permutation(column.shape[-1])]
+    return [to_tensor(each, step.device) for each in pixels]
 
 
 def third_of_triplet(rows: Tensor) -> Tensor:
@@ -56,7 +80,12 @@ def _draw_fakes(network: SplitAutoencoder, varying: Tensor, common: Tensor) -> T
 
 
 def pair_step(
-    network: SplitAutoencoder, critic: nn.Module, pairs: Pairs, config: LossConfig, step: Step
+    network: SplitAutoencoder,
+    critic: nn.Module,
+    pairs: Pairs,
+    config: LossConfig,
+    step: Step,
+    triplets: Triplets | None = None,
 ) -> dict[str, Tensor]:
     """Take a step up equation 8 with the discriminator, then one down it with the autoencoder."""
     clean, common = network.encode(torch.cat([pairs.first, pairs.second]))
@@ -65,6 +94,11 @@ def pair_step(
     losses = {"swap": swap_loss(network.decode, pairs.first, pairs.second, of_first, of_second)}
     penalty = config.scale * config.varying_penalty
     total = losses["swap"] + penalty * clean.square().sum() / len(pairs.first)
+    if config.leak_penalty > 0:
+        total = total + config.scale * config.leak_penalty * leak(*clean.chunk(2))
+    if triplets is not None:
+        losses["counterpart"], length = _counterpart_loss(network, triplets, config, step)
+        total = total + losses["counterpart"] + penalty * length
     if config.is_adversarial(step.index):
         fake = _draw_fakes(network, third_of_triplet(of_second.varying), of_first.common)
         losses["discriminator"] = _critic_loss(critic, pairs, fake.detach())
@@ -74,6 +108,17 @@ def pair_step(
         losses["generator"] = adversarial
     step.update("autoencoder", total)
     return losses
+
+
+def _counterpart_loss(
+    network: SplitAutoencoder, triplets: Triplets, config: LossConfig, step: Step
+) -> tuple[Tensor, Tensor]:
+    """Return the error of a transfer whose target is known, and the squared length it took."""
+    count = len(triplets.targets)
+    varying, common = network.encode(torch.cat([triplets.counterparts, triplets.partners]))
+    clean = varying[:count]
+    drawn = network.decode(clean + config.varying_noise * _noise(clean, step), common[count:])
+    return squared_error(drawn, triplets.targets), clean.square().sum() / count
 
 
 def _critic_loss(critic: nn.Module, pairs: Pairs, fake: Tensor) -> Tensor:

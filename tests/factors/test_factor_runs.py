@@ -141,7 +141,7 @@ def test_every_paper_preset_takes_two_steps(preset, data):
     path = str(data / config.data.kind)
     method = FactorsMethod(override(config, {"data.path": path, "train.batch_size": 2}))
     optimizers = method.optimizers()
-    before = {name: next(each.parameters()).clone() for name, each in method.module.items()}
+    before = {name: next(method.module[name].parameters()).clone() for name in optimizers}
 
     def update(name, loss):
         optimizers[name].zero_grad()
@@ -151,13 +151,13 @@ def test_every_paper_preset_takes_two_steps(preset, data):
     for index in range(2):
         losses = method.step(Step(index, np.random.default_rng(index), torch.device("cpu"), update))
         assert all(loss.isfinite() for loss in losses.values())
-    for name, network in method.module.items():
-        assert not torch.equal(next(network.parameters()), before[name])
+    for name, weight in before.items():
+        assert not torch.equal(next(method.module[name].parameters()), weight)
 
 
 @pytest.mark.parametrize(
     ("name", "runs", "figures"),
-    [("shortcut", 9, 3), ("normalization", 3, 0), ("transfer", 8, 2), ("ambiguity", 2, 3)],
+    [("shortcut", 9, 3), ("normalization", 3, 0), ("transfer", 9, 2), ("ambiguity", 2, 3)],
 )
 def test_each_experiment_runs_in_quick_mode(name, runs, figures, data, no_plots):
     source = data if name == "transfer" else data / "views"

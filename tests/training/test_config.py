@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from occrl.experiments._presets import resolve
+from occrl.experiments._presets import PRESETS, resolve
 from occrl.objects import ObjectsConfig
 from occrl.training._config import override, parse_assignment, settings_of, to_toml
 
@@ -55,6 +55,10 @@ def test_assignments_are_read_as_people_type_them():
         (b"format = 2", "has format 2"),
         (b"preset = 'bals'", "preset must be one of balls"),
         (b"[train]\nsteps = 1,5", "not valid TOML.*line 2"),
+        (b"preset;balls\r\ntrain.learning_rate;0,5", "not valid TOML.*rate = 0.5"),
+        (b"My first run\nseed = 1", "not valid TOML.*line 1.*# before a title"),
+        (b"seed = 1\nSeed = 2", "sets a key twice"),
+        pytest.param(b" " * 2_000_000, "over 1 MB", id="huge"),
         ("seed = 1".encode("utf-16"), "save it as UTF-8"),
     ],
 )
@@ -64,7 +68,24 @@ def test_bad_files_are_named(tmp_path, content, message):
         resolve(tmp_path / "mine.toml")
 
 
+def test_letter_case_and_blank_lines_do_not_matter(tmp_path):
+    (tmp_path / "mine.toml").write_text('# Mine\n\nPRESET = "Balls"\n\n[Loss]\n\nMatcher = "LP"\n')
+    assert resolve(tmp_path / "mine.toml")[1] == override(ObjectsConfig(), {"loss.matcher": "lp"})
+
+
 def test_the_manual_lists_every_key_with_its_default():
-    page = (Path(__file__).parents[2] / "docs/training.md").read_text(encoding="utf-8")
-    rows = re.findall(r"^\| `(.+?)` \| (.+?) \|", page.partition("## Configuration")[2], re.M)
-    assert {key: json.loads(value) for key, value in rows} == settings_of(ObjectsConfig())
+    page = (Path(__file__).parents[2] / "docs/configuration.md").read_text(encoding="utf-8")
+    every, scenes, pairs, factors = (
+        {
+            key: json.loads(value)
+            for key, value in re.findall(r"^\| `(.+?)` \| (.+?) \|", text, re.M)
+        }
+        for text in page.split("\n## ")[1:]
+    )
+
+    def without(table, *prefixes):
+        return {key: value for key, value in table.items() if not key.startswith(prefixes)}
+
+    assert every | scenes == settings_of(PRESETS["balls"])
+    assert every | without(scenes, "scene", "eval") | pairs == settings_of(PRESETS["pairs"])
+    assert factors == without(settings_of(PRESETS["digits"]), *every)
