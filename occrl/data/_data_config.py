@@ -17,7 +17,7 @@ class DataConfig:
         channels: 1 or 3. For groups, 0 is 1 if every image is grey; other kinds have their own.
         category: of views, the folder to read, if there are several.
         hold_out: of groups, whether test and validation take "images" of every group, or whole
-            "groups". "auto" takes groups if there are 30 or more, or if some are too small.
+            "groups". "auto" takes groups if there are 30 or more, or if most are too small.
         test_fraction: of the identities, or of the images of digits. MNIST has its own test set.
         validation_fraction: likewise.
         split_seed: chooses what is held out.
@@ -25,7 +25,7 @@ class DataConfig:
             in their weapon, so many of its test images are also training images.
         recolour: addition. Shuffle the colour channels of each training pair, which makes six
             identities of one.
-        signature: recorded from groups. A hash of their sizes.
+        signature: recorded from groups. A hash by which a run knows its own data.
     """
 
     kind: Literal["digits", "mnist", "sprites", "views", "groups"] = "digits"

@@ -39,6 +39,9 @@ def check_batch(images: Images, name: str = "images") -> None:
     if isinstance(images, str | os.PathLike | Image.Image):
         raise TypeError("expected several images; put a single one in a list")
     if not isinstance(images, np.ndarray):
+        shape = list(getattr(images, "shape", ()))
+        if len(shape) == 3 and {shape[0], shape[2]} & {3, 4}:
+            raise ValueError(f"{name} {shape} looks like one colour image; pass image[None]")
         return
     shape = list(images.shape)
     if not (images.ndim == 3 or (images.ndim == 4 and shape[3] in (1, 3, 4))):
@@ -67,6 +70,8 @@ def _read_file(path: str | os.PathLike[str], background: str) -> Image.Image:
     try:
         # Pillow warns of large images, refused below, and of damaged metadata, which we skip.
         with warnings.catch_warnings(action="ignore"), Image.open(path, formats=FORMATS) as image:
+            if (image.format, image.mode) == ("TIFF", "I"):
+                raise ValueError("its signed or 32-bit values have no set white; save 8 or 16 bits")
             if image.width * image.height <= MOST_PIXELS:
                 return _rgb(ImageOps.exif_transpose(image), background)
         cause = too_large

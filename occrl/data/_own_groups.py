@@ -17,11 +17,11 @@ from occrl.data._images import as_array, check_batch
 from occrl.data._reading import (
     ImageReader,
     InMemory,
+    Signature,
     counted,
     equally_long,
     existing,
     items_of,
-    signature,
 )
 from occrl.data._sources import Folders
 from occrl.data._splitting import divide
@@ -45,6 +45,8 @@ class _Image(NamedTuple):
     image: Any
     group: str
     part: int = _TRAIN
+    steady: bool = True
+    """Whether the image is the same on every reading, as a dataset's need not be."""
 
 
 def load_groups(
@@ -59,21 +61,21 @@ def load_groups(
     """
     folders, reader = Folders(), ImageReader(config.image_size, smallest=8)
     numbers: dict[str, int] = {}
-    labels, stated = array("q"), array("b")
+    labels, stated, signature = array("q"), array("b"), Signature()
     for each in counted(_open(config, given, folders)):
         reader.add(each.image, each.where)
         labels.append(numbers.setdefault(each.group, len(numbers)))
         stated.append(each.part)
+        signature.add(f"{each.part} {each.group}", each.image if each.steady else None)
     # In order of name, so that the split does not depend on how the source interleaves groups.
     names = sorted(numbers)
     groups = np.argsort([numbers[name] for name in names])[np.asarray(labels)]
-    sizes = np.bincount(groups)
-    _check_sizes(names, sizes, config.path or "the data")
+    _check_sizes(names, np.bincount(groups), config.path or "the data")
     found = dataclasses.replace(
         config,
         image_size=reader.size,
         channels=config.channels or (1 if reader.grey else 3),
-        signature=signature(sizes.astype("<i8").tobytes()),
+        signature=str(signature),
     )
     if found.channels == 1 and not reader.grey:
         raise ValueError("the images are in colour, but data.channels is 1")
@@ -83,18 +85,23 @@ def load_groups(
         images = StoredImages(reader.store, rows, found.channels)
         return GroupedImages(images, inverse, [names[group] for group in present])
 
+    order, notes = np.argsort(groups, kind="stable"), folders.notes + reader.notes
     if scoring and found.signature != config.signature:
-        whole = subset(np.argsort(groups, kind="stable"))
-        return found, Splits(whole, whole, whole, notes=folders.notes)
+        whole = subset(order)
+        return found, Splits(whole, whole, whole, notes=notes)
     parts, hold_out = _divide(groups, np.array(stated), names, config)
-    order = np.argsort(groups, kind="stable")
     train, validation, test = (subset(order[parts[order] == part]) for part in range(3))
     for name, part in (("training", train), ("validation", validation), ("test", test)):
         if len(part.names) < 2:
             raise ValueError(f"the {name} images are all of one group; each split needs two")
     # A classifier can then learn the test groups from the training images.
     classes = train.names == test.names
-    splits = Splits(train, validation, test, classes=classes, notes=folders.notes)
+    if hold_out == "groups" and config.hold_out == "auto":
+        notes.append(
+            f"training on {len(train.names):,} of the {len(names):,} groups, which are taken for "
+            "identities; if they are classes, set data.hold_out=images"
+        )
+    splits = Splits(train, validation, test, classes=classes, notes=notes)
     return dataclasses.replace(found, hold_out=hold_out), splits
 
 
@@ -118,8 +125,9 @@ def _divide(
     present, inverse, sizes = np.unique(groups[rows], return_inverse=True, return_counts=True)
     hold_out = config.hold_out
     if hold_out == "auto":
-        too_small = sizes.min() < _ENOUGH_IMAGES and len(sizes) >= 6
-        hold_out = "groups" if len(sizes) >= _MANY_GROUPS or too_small else "images"
+        shared = np.isin(groups[stated != _TRAIN], present).any()
+        identities = len(sizes) >= _MANY_GROUPS or np.median(sizes) < _ENOUGH_IMAGES
+        hold_out = "groups" if identities and not shared else "images"
     missing = [part for part in (_VALIDATION, _TEST) if part not in stated]
     parts = stated.copy()
     if not missing:
@@ -155,30 +163,45 @@ def _open(config: DataConfig, given: InMemory | None, folders: Folders) -> Itera
 
 
 def _from_folder(root: Path, folders: Folders) -> Iterator[_Image]:
-    inner = folders.inside(root)
+    inner = _with_images(folders, root)
     if not inner:
-        raise ValueError(f"{root} has no folders; put each group's images in a folder of its own")
-    parts = [_PARTS.get(each.name.lower()) for each in inner]
-    # A class may be called "train" too, but then its images lie in it.
-    divided = _TRAIN in parts and Folders().inside(inner[parts.index(_TRAIN)])
-    if divided and None in parts and len(set(parts)) > 2:
         raise ValueError(
-            f"{root} holds the folders of a split, but also {inner[parts.index(None)].name}; "
-            f"move that away, or pass {inner[parts.index(_TRAIN)]}"
+            f"{root} has no folders with images; put each group's images in a folder of its own"
         )
+    parts = [_PARTS.get(each.name.lower()) for each in inner]
     places = [(each, _TRAIN) for each in inner]
-    if divided and None not in parts:
+    train = inner[parts.index(_TRAIN)] if _TRAIN in parts else None
+    # A class may be called "train" too, so the name alone does not tell.
+    if train and _is_a_split(train, inner):
         places = []
-        for each in inner:
-            if not (groups := folders.inside(each)):
+        for each, part in zip(inner, parts, strict=True):
+            groups = _with_images(folders, each)
+            if part is None or not groups:
                 raise ValueError(
-                    f"{each} has no folder for each group; move it away, or pass "
-                    f"{inner[parts.index(_TRAIN)]}"
+                    f"{root} holds a split, but {each.name} is not train, val or test with a "
+                    f"folder for each group; rename or move it, or pass {train}"
                 )
-            places += [(group, _PARTS[each.name.lower()]) for group in groups]
+            places += [(group, part) for group in groups]
     for folder, part in places:
         for path in folders.images(folder):
             yield _Image(str(path), path, _name(folder.name, str(folder)), part)
+
+
+def _with_images(folders: Folders, root: Path) -> list[Path]:
+    """Return the folders in `root` that hold an image. The others' files count as skipped."""
+    return [
+        each
+        for each in folders.inside(root)
+        if any(Folders().images(each)) or any(folders.images(each))
+    ]
+
+
+def _is_a_split(train: Path, beside: list[Path]) -> bool:
+    groups = {each.name for each in Folders().inside(train)}
+    others = [each for each in beside if each != train]
+    named = not others or any(each.name.lower() in _PARTS for each in others)
+    alike = any(inner.name in groups for each in others for inner in Folders().inside(each))
+    return bool(groups) and (named or alike)
 
 
 def _from_arrays(arrays: Mapping[str, Any], source: object) -> Iterator[_Image]:
@@ -197,7 +220,7 @@ def _from_item(index: int, item: Any) -> _Image:
         item = item["image"], item.get("group", item.get("label"))
     if not (isinstance(item, tuple | list) and len(item) == 2):
         raise ValueError(f"{where} must be (image, group), or a dictionary with those keys")
-    return _Image(f"{where}: the image", item[0], _name(item[1], where))
+    return _Image(f"{where}: the image", item[0], _name(item[1], where), steady=False)
 
 
 def _name(label: Any, where: str) -> str:

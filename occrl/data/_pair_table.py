@@ -34,10 +34,10 @@ class PairTable:
     Building it checks every number, so those mistakes are found before any image is opened.
 
     Attributes:
-        properties: their names, in the order of the columns.
+        properties: their names, in the order of the columns, or in `order` if that has the same.
     """
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, order: Sequence[str] = ()) -> None:
         self.path = path
         self._header_line, self._delimiter, self._header = self._find_header()
         self._where = f"{path}, line {self._header_line}"
@@ -45,6 +45,8 @@ class PairTable:
             if name in self._header[:index] and name.startswith(_READ):
                 raise ValueError(f"{self._where}: there are two columns named {name}")
         names, self.properties = _grid(self._named("offset"), self._where)
+        if sorted(order) == sorted(self.properties):
+            self.properties = list(order)
         self._offsets = self._columns("offset", names)
         self._latents = self._columns("latent", names) if self._named("latent") else None
         self._check_numbers()
@@ -98,7 +100,9 @@ class PairTable:
                 count += 1
                 line = self._header_line + reader.line_num
                 where = f"{self.path}, line {line} (row {count} of the data)"
-                if any(cells[len(self._header) :]):
+                # An unquoted decimal comma can push an empty note over the edge.
+                surplus = cells[len(self._header) :]
+                if any(surplus) or (surplus and not self._header[-1].startswith(_READ)):
                     raise ValueError(
                         f"{where}: {len(cells)} cells under {len(self._header)} columns; put "
                         f"quotes around any that holds a '{self._delimiter}'"
@@ -116,7 +120,7 @@ class PairTable:
         whole_numbers = False
         for where, cells in self._rows():
             for column in columns:
-                text = _with_ascii_minus(cells[column])
+                text = _ascii(cells[column])
                 found = f"{where}: {self._header[column]} is '{cells[column]}'"
                 if not _NUMBER.fullmatch(text) or not math.isfinite(_number(text)):
                     hint = "with no unit or thousands separator" if text else "0 for no change"
@@ -151,12 +155,12 @@ def _plain(name: str) -> str:
     return re.sub(r"[\s_-]+", "_", name.strip().strip('"').strip()).lower()
 
 
-def _with_ascii_minus(text: str) -> str:
-    return text.replace("\N{MINUS SIGN}", "-")
+def _ascii(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-")
 
 
 def _number(text: str) -> float:
-    return float(_with_ascii_minus(text).replace(",", "."))
+    return float(_ascii(text).replace(",", "."))
 
 
 def _values(cells: Sequence[str], columns: np.ndarray) -> np.ndarray:
@@ -175,6 +179,9 @@ def _grid(names: Sequence[str], where: str) -> tuple[list[str], list[str]]:
         for objects, _, properties in [zip(*(split(name, "_") for name in names), strict=True)]
     ]
     full = [each for each in readings if len(each[0]) * len(each[1]) == len(names)]
+    # One object whose properties have underscores may be several, with a column misspelt.
+    if full and len(full[0][0]) == 1 and len(readings[1][0]) > 1:
+        full = readings
     if len({len(objects) for objects, _ in full}) > 1:
         # A number is an object's: it comes first in 0_pos_x, and last but one in ball_0_x.
         full = [each for each in full if all(name[-1].isdigit() for name in each[0])]

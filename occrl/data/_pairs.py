@@ -15,11 +15,11 @@ from occrl.data._pair_table import PairTable
 from occrl.data._reading import (
     ImageReader,
     InMemory,
+    Signature,
     counted,
     equally_long,
     existing,
     items_of,
-    signature,
 )
 from occrl.data._scenes import ScenePairs
 from occrl.data._splitting import divide
@@ -45,8 +45,8 @@ class PairDataConfig:
         test_fraction: of the pairs, up to 1,000 of them.
         validation_fraction: likewise, up to 100.
         split_seed: chooses what is held out.
-        properties: recorded from the data. Their names, separated by commas.
-        signature: recorded from the data. A hash of the offsets.
+        properties: their names, separated by commas. A CSV has its own.
+        signature: recorded from the data. A hash by which a run knows its own.
     """
 
     path: str = ""
@@ -65,7 +65,7 @@ class PairDataConfig:
 
     @property
     def property_names(self) -> list[str]:
-        return self.properties.split(",")
+        return [name.strip() for name in self.properties.split(",")]
 
 
 class _Pair(NamedTuple):
@@ -75,6 +75,8 @@ class _Pair(NamedTuple):
     offsets: Any
     masks: Any = None
     latents: Any = None
+    steady: bool = True
+    """Whether the images are the same on every reading, as a dataset's need not be."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,19 +114,28 @@ class PairData:
 
 
 def load_pairs(
-    config: PairDataConfig, given: InMemory | None, *, patch: int, scoring: bool = False
+    config: PairDataConfig,
+    given: InMemory | None,
+    *,
+    patch: int,
+    objects: int = 0,
+    scoring: bool = False,
 ) -> PairData:
     """Read and check every pair, of `given` or else at `config.path`.
 
     Args:
         patch: the default size is a multiple of this.
+        objects: how many a map of their numbers may have, if more than there are offsets.
         scoring: if the data is not the run's own, make all of it the test set.
     """
     pairs, names = _open(config, given)
     reader = ImageReader(config.image_size, smallest=16, step=patch)
     stores: dict[str, Store] = {}
+    signature = Signature()
     for pair in counted(pairs):
-        for name, values in _read(pair, reader).items():
+        values_of = _read(pair, reader, objects)
+        signature.add(values_of["offsets"], *((pair.before, pair.after) if pair.steady else ()))
+        for name, values in values_of.items():
             if len(reader.store) == 2:
                 stores[name] = Store(values.shape, values.dtype)
             if name not in stores or values.shape != stores[name].row_shape:
@@ -139,12 +150,12 @@ def load_pairs(
         raise ValueError(f"{config.path or 'the data'} holds no pairs")
     everything = np.arange(len(stores["offsets"]))
     offsets = stores["offsets"][everything]
-    names = names or [str(index) for index in range(offsets.shape[2])]
+    names = _property_names(names, offsets.shape[2], config, scoring)
     found = dataclasses.replace(
         config,
         image_size=reader.size,
-        properties=",".join(name.replace(",", " ") for name in names),
-        signature=signature(offsets.astype("<f4").tobytes()),
+        properties=",".join(names),
+        signature=str(signature),
     )
     if not scoring or found.signature == config.signature:
         parts = divide(len(offsets), config, "pairs", least=_LEAST_HELD_OUT, most=_MOST_HELD_OUT)
@@ -154,14 +165,35 @@ def load_pairs(
         parts = [everything] * 3
     if not offsets.any():
         raise ValueError("every offset is 0, so there is nothing to learn from")
+    if all(np.ptp(reader.store[row]) == 0 for row in range(len(reader.store))):
+        raise ValueError("every image is blank, so there is nothing to learn from")
     labels = stores.get("masks"), stores.get("latents")
     train, validation, test = parts
     notes = _notes(reader, offsets, names)
     return PairData(found, reader.store, offsets, *labels, train, validation, test, notes)
 
 
+def _property_names(
+    columns: Sequence[str], count: int, config: PairDataConfig, scoring: bool
+) -> list[str]:
+    """Return the names in a table's columns, or else the configuration's, or else numbers."""
+    numbers = [str(index) for index in range(count)]
+    stated = config.property_names if config.properties else numbers
+    names = [name.replace(",", " ") for name in columns] or stated
+    if scoring and (len(stated) != count or stated not in (numbers, names)):
+        raise ValueError(
+            f"the model learned the properties {', '.join(stated)}, but these offsets have "
+            f"{', '.join(columns) or count}"
+        )
+    if len(set(names)) != count or len(names) != count:
+        raise ValueError(
+            f"data.properties must be {count} different names, got '{config.properties}'"
+        )
+    return names
+
+
 def _notes(reader: ImageReader, offsets: np.ndarray, names: Sequence[str]) -> list[str]:
-    notes = [
+    notes = reader.notes + [
         f"property {name} never changes, so its latent will mean nothing"
         for name, column in zip(names, offsets.T, strict=True)
         if not column.any()
@@ -186,7 +218,8 @@ def _open(config: PairDataConfig, given: InMemory | None) -> tuple[Iterator[_Pai
         return _from_arrays(read_npz(path, _NEEDED, _LABELS), path), []
     if path.suffix.lower() not in (".csv", ".tsv", ".txt") or path.is_dir():
         raise ValueError(f"{path} is not {expected}")
-    table = PairTable(path)
+    # A run keeps its latents' order, whatever that of a later table's columns.
+    table = PairTable(path, config.property_names)
     return (_Pair(*row[:4], latents=row.latents) for row in table), table.properties
 
 
@@ -204,16 +237,17 @@ def _from_item(item: Any, index: int) -> _Pair:
     where = f"item {index} of the dataset"
     item = item._asdict() if hasattr(item, "_asdict") and "before" in item._fields else item
     if isinstance(item, Mapping) and all(key in item for key in _NEEDED):
-        return _Pair(where, **{key: item[key] for key in (*_NEEDED, *_LABELS) if key in item})
+        values = {key: item[key] for key in (*_NEEDED, *_LABELS) if key in item}
+        return _Pair(where, **values, steady=False)
     if isinstance(item, tuple | list) and len(item) == len(_NEEDED):
-        return _Pair(where, *item)
+        return _Pair(where, *item)._replace(steady=False)
     raise ValueError(
         f"{where} must be (before, after, offsets), or a dictionary with those keys and "
         "optionally masks and latents"
     )
 
 
-def _read(pair: _Pair, reader: ImageReader) -> dict[str, np.ndarray]:
+def _read(pair: _Pair, reader: ImageReader, most: int) -> dict[str, np.ndarray]:
     """Store a pair's images, and return its offsets and the labels that it has."""
     found = {"offsets": _table(pair.offsets, f"{pair.where}: offsets")}
     shape = reader.add(pair.before, f"{pair.where}: before")
@@ -228,6 +262,8 @@ def _read(pair: _Pair, reader: ImageReader) -> dict[str, np.ndarray]:
                 f"{[objects, properties]}; with masks, they may differ in the number of objects"
             )
         objects = rows
+    else:
+        objects = max(objects, most)
     if pair.masks is not None:
         found["masks"] = _masks(as_array(pair.masks), objects, shape, reader.size, pair.where)
         if pair.latents is not None and len(found["masks"]) != objects:
@@ -265,7 +301,7 @@ def _masks(
         if not 0 <= masks.min() <= masks.max() <= objects:
             raise ValueError(
                 f"{where}: masks runs from {masks.min()} to {masks.max()}; expected 0 for the "
-                f"background and 1 to {objects} for the objects"
+                f"background and 1 to {objects} for the objects, or a higher model.slots"
             )
         masks = masks == np.arange(1, objects + 1)[:, None, None]
     if masks.shape[1:] != shape or not 0 < len(masks) <= MOST_OBJECTS:
@@ -273,5 +309,5 @@ def _masks(
             f"{where}: masks is {list(masks.shape)}; expected [objects, {shape[0]}, {shape[1]}], "
             "or whole numbers in the image's shape"
         )
-    inside = masks > masks.max() / 2
+    inside = masks > masks.max(axis=(1, 2), keepdims=True) / 2
     return np.stack([resized(Image.fromarray(each * np.uint8(255)), size) > 127 for each in inside])

@@ -2,11 +2,13 @@
 
 import hashlib
 import operator
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
+import numpy as np
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress
 from torch.utils.data import Dataset, IterableDataset
@@ -21,6 +23,7 @@ Item = TypeVar("Item")
 
 MOST_ITEMS = 10_000_000
 _LARGEST_DEFAULT = 64
+_DARK = 32
 
 
 class ImageReader:
@@ -42,7 +45,7 @@ class ImageReader:
         self._background = background
         self.size, self._smallest, self._step = size, smallest, step
         self.shapes: Counter[tuple[int, int]] = Counter()
-        self.grey = True
+        self.grey, self._brightest = True, 0
         self.store: Store
 
     def add(self, item: Any, name: str) -> tuple[int, int]:
@@ -54,9 +57,20 @@ class ImageReader:
             self.store = Store((self.size, self.size, 3))
         pixels = resized(image, self.size)
         self.grey = self.grey and bool((pixels == pixels[..., :1]).all())
+        self._brightest = max(self._brightest, int(pixels.max()))
         self.store.append(pixels)
         self.shapes[image.height, image.width] += 1
         return image.height, image.width
+
+    @property
+    def notes(self) -> list[str]:
+        """What a user should hear of the images."""
+        if self._brightest >= _DARK:
+            return []
+        return [
+            f"the brightest pixel is {self._brightest} of 255; in 16-bit files white is 65,535, so "
+            "scale up those that use fewer bits"
+        ]
 
     @property
     def common_shape(self) -> tuple[int, int]:
@@ -116,6 +130,24 @@ def _require_few_enough(count: int) -> int:
     return count
 
 
-def signature(labels: bytes) -> str:
-    """Tell one data set from another. Pixels have no part, since decoders round differently."""
-    return hashlib.sha256(labels).hexdigest()[:16]
+class Signature:
+    """A hash that tells one data set from another.
+
+    Decoded pixels have no part in it: decoders round differently, and transforms may be random.
+    """
+
+    def __init__(self) -> None:
+        self._hash = hashlib.sha256()
+
+    def add(self, *parts: Any) -> None:
+        """Take text, arrays, and files, which count by their name and length."""
+        for part in parts:
+            if isinstance(part, Path):
+                part = f"{unicodedata.normalize('NFC', part.name)} {part.stat().st_size}"
+            if isinstance(part, str):
+                self._hash.update(part.encode(errors="backslashreplace") + b"\0")
+            elif isinstance(part, np.ndarray):
+                self._hash.update(part.astype(part.dtype.newbyteorder("<")).tobytes())
+
+    def __str__(self) -> str:
+        return self._hash.hexdigest()[:16]

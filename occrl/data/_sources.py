@@ -1,6 +1,7 @@
 """The images that a path stands for."""
 
 import os
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -59,7 +60,11 @@ class Folders:
 
 def _entries(folder: Path) -> Iterator[Path]:
     # Names alone take a fraction of the memory of as many paths.
-    for name in sorted(os.listdir(folder)):  # noqa: PTH208
+    names = sorted(os.listdir(folder))  # noqa: PTH208
+    # A run's figures are not data, even if it was started in the data's folder.
+    if "config.toml" in names and ("checkpoint.pt" in names or ".lock" in names):
+        return
+    for name in names:
         if not name.startswith(".") and name.lower() not in _CLUTTER:
             yield folder / name
 
@@ -69,10 +74,14 @@ def images_at(path: Path) -> np.ndarray | list[Path]:
     if path.is_dir():
         folders = Folders()
         if files := list(folders.images(path)):
+            for note in folders.notes:
+                print(f"Note: {note}", file=sys.stderr)
             return files
         raise ValueError("; ".join([f"{path} holds no images", *folders.notes]))
     if not path.exists():
         raise FileNotFoundError(f"{path} does not exist")
+    if path.suffix.lower() in (".csv", ".tsv"):
+        raise ValueError(f"{path} is a table; give an image, a folder, an .npy or an .npz")
     if path.suffix.lower() not in (".npz", ".npy"):
         return [path]
     images = _from_npz(path) if path.suffix.lower() == ".npz" else read_npy(path)

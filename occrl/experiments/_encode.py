@@ -14,7 +14,7 @@ from occrl.data._reading import ImageReader, counted
 from occrl.data._sources import images_at
 from occrl.data._store import Store
 from occrl.experiments._methods import Model
-from occrl.experiments._runs import load
+from occrl.experiments._runs import load, require_new_output
 from occrl.factors import FactorModel
 from occrl.objects import ConvNetModel, ObjectModel, PairsConfig
 from occrl.training._run import replacing
@@ -31,9 +31,7 @@ def encode_files(run: Path, images: Path, out: Path, *, masks: bool, seed: int) 
     if kind not in (".npz", ".csv"):
         raise ValueError(f"--out must end in .npz or .csv, got {out}")
     model = load(run)
-    own_data = getattr(getattr(model.config, "data", None), "path", "")
-    if out.resolve() in (images.resolve(), Path(own_data)):
-        raise ValueError(f"{out} is an input, or the run's data; choose another --out")
+    require_new_output(out, model, images)
     sources = images_at(images)
     reader = _reader(model)
     for index, each in enumerate(counted(sources)):

@@ -20,8 +20,9 @@ _MNIST = override(
     _DIGITS,
     {
         "data": {"kind": "mnist", "image_size": 28},
-        "loss": {"adversarial_weight": 8, "varying_penalty": 0.8},
-        "train": {"steps": 1000, "validate_every": 500},
+        "model": {"discriminator_width": 16},
+        "loss": {"adversarial_weight": 4, "varying_penalty": 1, "leak_penalty": 8},
+        "train": {"steps": 3000, "learning_rate": 2e-3, "validate_every": 500},
     },
 )
 _SPRITES = override(

@@ -42,7 +42,8 @@ def resolve(source: Source) -> tuple[str, Config]:
     try:
         return _from_values(values)
     except ValueError as error:
-        raise ValueError(f"{path}: {error}") from None
+        assumed = "" if "preset" in values else f" (with no preset named, it is {DEFAULT_PRESET})"
+        raise ValueError(f"{path}: {error}{assumed}") from None
 
 
 def _from_values(values: Mapping[str, Any]) -> tuple[str, Config]:

@@ -84,6 +84,11 @@ def evaluate(run: PathLike, *, data: Data | None = None) -> dict[str, Any]:
     folder, config = _open(run)
     config = override(config, _methods.data_settings(config, data))
     method = _methods.build(config, data, scoring=True)
+    if data is None and _signature(method.config) != _signature(config):
+        raise ValueError(
+            f"the data of {folder.path} has changed, so what was held out is no longer known; to "
+            "score all of it anyway, pass it with --data"
+        )
     method.module.eval()
     _restore(method.model, folder)
     return _methods.evaluate(method)
@@ -167,9 +172,20 @@ def _continuation(
     return override(config, changes) if named else requested
 
 
+def _signature(config: Config) -> str:
+    return settings_of(config).get("data.signature", "")
+
+
+def require_new_output(out: Path, model: Model, *inputs: Path) -> None:
+    """Refuse to write a result over what it is made from, or over the model's training data."""
+    own_data = Path(settings_of(model.config).get("data.path", ""))
+    if out.resolve() in [each.resolve() for each in (*inputs, own_data)]:
+        raise ValueError(f"{out} is also an input, or the run's data; choose another --out")
+
+
 def _require_same_run(run: RunFolder, saved: Config, config: Config) -> None:
     before, after = settings_of(saved), settings_of(config)
-    if before.get("data.signature") != after.get("data.signature"):
+    if _signature(saved) != _signature(config):
         raise ValueError(
             f"cannot resume {run.path}: the data is not what it was started with, so other items "
             "would be held out"

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from occrl.data._sources import images_at
-from occrl.experiments._runs import load
+from occrl.experiments._runs import load, require_new_output
 from occrl.factors import FactorModel
 from occrl.factors._figures import picture_png, transfer_grid
 from occrl.training._run import write_atomically
@@ -22,8 +22,7 @@ def transfer_files(run: Path, varying: Path, common: Path, out: Path) -> None:
     model = load(run)
     if not isinstance(model, FactorModel):
         raise ValueError(f"{run} is an object-centric model, which has no factors to transfer")
-    if out.resolve() in (varying.resolve(), common.resolve()):
-        raise ValueError(f"{out} is also an input; choose another --out")
+    require_new_output(out, model, varying, common)
     sources = images_at(varying), images_at(common)
     buffer = io.BytesIO()
     if kind == ".npy":

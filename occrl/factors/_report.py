@@ -42,12 +42,13 @@ def review(method: FactorsMethod) -> tuple[dict[str, Any], Report]:
     """Return what `evaluate` does, and the report that goes with it."""
     metrics, config, data = evaluate(method), method.config, method.data
     adversary = f"the {config.model.discriminator} discriminator"
+    new_groups = set(data.test.names).isdisjoint(data.train.names)
     summary = (
         f"Features of {config.model.varying} varying and {config.model.common} common dimensions, "
         f"learned from {len(data.train.images):,} images in {len(data.train.names):,} groups with "
         f"{adversary if config.loss.adversarial_weight else 'no discriminator'}, seed "
         f"{config.seed}. Scores cover {metrics['pairs']:,} transfers between "
-        f"{'images' if data.classes else 'identities'} that training never saw."
+        f"{'identities' if new_groups else 'images'} that training never saw."
     )
     sections = [
         Section(

@@ -24,7 +24,11 @@ _AT_ONCE = 48
 
 
 class Observed(NamedTuple):
-    """What a model made of N pairs. The last four are None where their labels are missing."""
+    """What a model made of N pairs. The last four are None where their labels are missing.
+
+    If pairs differ in their number of objects, `predicted`, `true` and `iou` have a row for each
+    object instead, `[objects, 1, ...]`.
+    """
 
     offsets: np.ndarray
     """`[N, m, d]`."""
@@ -58,9 +62,20 @@ def observe(model: ObjectModel, data: PairData, rows: np.ndarray) -> Observed:
                 if data.masks
                 else align_by_offsets(before, after, offsets, unit)
             )
+        if data.masks:
+            # Padding has no pixels and no latents. An object that is only hidden still counts.
+            latents = found["true"].any(axis=2) if data.latents else False
+            found["present"] = true.any(axis=(2, 3)) | latents
         for name, values in found.items():
             columns[name].append(values)
-    return Observed(**{name: np.concatenate(parts) for name, parts in columns.items()})
+    whole = {name: np.concatenate(parts) for name, parts in columns.items()}
+    present = whole.pop("present", np.True_)
+    if not present.any():
+        raise ValueError("every mask of the held-out pairs is empty")
+    if not present.all():
+        for name in whole.keys() & {"predicted", "true", "iou"}:
+            whole[name] = whole[name][present][:, None]
+    return Observed(**whole)
 
 
 def _changes(
@@ -79,6 +94,8 @@ def score(observed: Observed, names: Sequence[str]) -> dict[str, Any]:
     if observed.predicted is not None and observed.true is not None:
         predicted, true = (each.astype(np.float64) for each in (observed.predicted, observed.true))
         scores |= disentanglement(predicted, true)
+        if len(true) != len(observed.offsets):
+            del scores["mcc_flattened"], scores["ld_flattened"]
         scores["latent_error"] = latent_error(predicted, true)
         if names:
             scores["properties"] = property_scores(predicted, true, names)

@@ -41,9 +41,15 @@ class PairsMethod(SlotMethod):
     def __init__(
         self, config: PairsConfig, given: InMemory | None = None, *, scoring: bool = False
     ) -> None:
-        self.data = load_pairs(config.data, given, patch=config.model.size_step, scoring=scoring)
+        self.data = load_pairs(
+            config.data,
+            given,
+            patch=config.model.size_step,
+            objects=config.model.slots - 1,
+            scoring=scoring,
+        )
         self.notes = self.data.notes
-        moved, properties = self.data.offsets.shape[1:]
+        moved = self.data.offsets.shape[1]
         slots = config.model.slots or moved + 1
         objects = max(moved, self.data.masks.row_shape[0] if self.data.masks else 0)
         if slots < objects + (config.loss.foreground_weight > 0):
@@ -53,11 +59,6 @@ class PairsMethod(SlotMethod):
             )
         if config.loss.matcher == "minimum" and moved > 1:
             raise ValueError(f'loss.matcher "minimum" takes one offset a pair, not {moved}')
-        if scoring and properties != len(config.data.property_names):
-            raise ValueError(
-                f"the offsets have {properties} properties, but the model learned "
-                f"{len(config.data.property_names)}"
-            )
         filled = dataclasses.replace(config, data=self.data.config)
         self.config = override(filled, {"model.slots": slots})
         self.model = self.untrained()

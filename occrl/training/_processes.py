@@ -6,6 +6,7 @@ from typing import TypeVar, cast
 
 import torch
 from lightning_fabric import Fabric
+from lightning_fabric.plugins.environments import LightningEnvironment
 from torch import nn
 
 from occrl.training._config import TrainConfig
@@ -27,6 +28,8 @@ def launch(config: TrainConfig) -> Fabric:
         devices=devices,
         num_nodes=world_size // devices,
         precision=config.precision,
+        # Without torchrun this is one process, whatever number of tasks Slurm has allotted.
+        plugins=None if "LOCAL_WORLD_SIZE" in os.environ else LightningEnvironment(),
     )
     fabric.launch()
     fabric.barrier()

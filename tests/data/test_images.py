@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 from PIL import ExifTags, Image
 
 from occrl.data._images import read_images
@@ -80,6 +81,14 @@ def test_every_way_of_saving_gives_the_same_pixels(tmp_path, name):
     SAVED[name](Image.fromarray(RAMP).convert("RGB"), tmp_path / name)
     pixels, _ = read_images(images_at(tmp_path), 16)
     assert abs(pixels[0].astype(int) - RAMP[..., None]).max() <= 2 * (".jp" in name.lower())
+
+
+def test_values_with_no_set_white_and_single_tensors_are_refused(tmp_path):
+    Image.fromarray(RAMP.astype(np.int32)).save(tmp_path / "counts.tif")
+    with pytest.raises(ValueError, match=r"counts\.tif.*no set white"):
+        read_images([tmp_path / "counts.tif"], 16)
+    with pytest.raises(ValueError, match="one colour image"):
+        read_images(torch.zeros(3, 16, 16), 16)
 
 
 def test_a_file_cut_short_is_named(tmp_path):

@@ -76,9 +76,17 @@ def test_the_folders_of_a_split_are_kept(tmp_path):
     train, validation, test = parts(load(tmp_path)[1])
     assert sorted(test) == sorted(zip(NAMES[90:], map(bytes, IMAGES[90:]), strict=True))
     assert (len(train), len(validation)) == (81, 9)
-    save(tmp_path / "extra")
-    with pytest.raises(ValueError, match="folders of a split, but also extra"):
+    (tmp_path / "Test").rename(tmp_path / "eval")
+    with pytest.raises(ValueError, match="holds a split, but eval is not"):
         load(tmp_path)
+
+
+def test_many_classes_in_the_folders_of_a_split_are_all_trained_on(tmp_path):
+    names = (np.arange(120) % 30).astype(str)
+    save(tmp_path / "train", names=names)
+    save(tmp_path / "test", IMAGES[:30], names[:30])
+    splits = load(tmp_path)[1]
+    assert (len(splits.train.names), splits.classes) == (30, True)
 
 
 def test_a_class_may_be_called_train(tmp_path):
@@ -99,7 +107,7 @@ def test_many_groups_are_held_out_whole(groups, hold_out, whole):
     ("groups", "message"),
     [
         ([*NAMES[:-1], "lonely"], "the group 'lonely' has only one image"),
-        ([*NAMES[:-3], *["few"] * 3], "3 images in the group 'few' are too few"),
+        ([*"abcdef" * 19, *"aaa", *["few"] * 3], "3 images in the group 'few' are too few"),
         (["same"] * 120, "one group, 'same'"),
         (NAMES[:-1], "images has 120, groups has 119"),
         ([0, 1, np.nan] * 40, "row 2: the group is nan"),

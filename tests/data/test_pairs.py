@@ -101,6 +101,8 @@ BAD_TABLES = {
     "'1,250', where ',' could mark decimals or thousands": WHOLE + 'a,b,"1,250",0,0,0',
     "'1.250', where '.' could": WHOLE.replace(",", ";") + "a;b;1.250;0;0;0",
     "the column offset_1_y is missing": CLEAN.replace("offset_1_y", "note"),
+    "the column offset_ball_0_yy is missing": FORMS["numbered objects"].replace("1_y", "1_yy"),
+    "line 2 .*8 cells under 7": f"{HEADER},note\na,b,4,5,0,0,0,",
     "two columns named offset_0_x": CLEAN.replace("offset_1_y", "Offset_0_X"),
     "offset_x is not of the form": CLEAN.replace("offset_1_y", "offset_x"),
     "no column is named offset": CLEAN.replace("offset", "move"),
@@ -123,6 +125,16 @@ def test_a_bad_table_is_named_with_its_line(table, message):
 def test_another_encoding_is_named(table, encoding):
     with pytest.raises(ValueError, match="CSV UTF-8"):
         load(table(CLEAN, encoding))
+
+
+def test_a_later_table_is_read_in_the_runs_order(table):
+    np.testing.assert_array_equal(load(table(CLEAN), properties="y,x").offsets, OFFSETS[..., ::-1])
+    with pytest.raises(ValueError, match="properties x, z, but these offsets have x, y"):
+        load(table(CLEAN), scoring=True, properties="x,z")
+
+
+def test_dark_images_are_read_with_a_note():
+    assert "15 of 255" in load(ARRAYS | {"before": BEFORE >> 4, "after": AFTER >> 4}).notes[0]
 
 
 def test_a_table_may_have_latents(table):
@@ -152,7 +164,10 @@ def test_files_arrays_and_datasets_give_the_same_pairs(tmp_path):
     found = [load(each) for each in (tmp_path / "pairs.npz", ARRAYS, tensors, Streamed())]
     for data in found:
         assert_is_the_data(data)
-    assert len({(data.config.signature, *data.test) for data in found}) == 1
+    assert len({tuple(data.test) for data in found}) == 1
+    swapped = load(ARRAYS | {"before": AFTER, "after": BEFORE}, properties="x, y").config
+    assert found[0].config.signature == found[1].config.signature != swapped.signature
+    assert swapped.properties == "x,y"
 
 
 def spoiled(value):
@@ -169,6 +184,7 @@ def spoiled(value):
         ({"after": AFTER[:11]}, "before has 12, after has 11, offsets has 12"),
         ({"offsets": OFFSETS[:, 0]}, r"must be \[objects, properties\]"),
         ({"offsets": np.ones((12, 40, 2))}, "limits are 31 objects"),
+        ({"before": 0 * BEFORE, "after": 0 * AFTER}, "every image is blank"),
         ({"offsets": 0 * OFFSETS}, "every offset is 0"),
         ({"offsets": OFFSETS.astype(object)}, "offsets in .* could run code"),
         ({"before": BEFORE / 255}, "before in .*float64; expected uint8"),
@@ -211,13 +227,13 @@ def test_a_bad_item_is_named(item, message):
 def test_masks_are_one_for_each_object_or_a_map_of_numbers():
     numbers = RNG.integers(3, size=(12, 16, 16))
     masks = np.stack([numbers == 1, numbers == 2], axis=1)
-    for form in (masks, masks * np.uint8(255), masks * 0.9, numbers):
+    for form in (masks, masks * np.uint8(255), masks * 0.9, masks * [[[1]], [[9]]], numbers):
         np.testing.assert_array_equal(load(ARRAYS | {"masks": form}).masks[np.arange(12)], masks)
 
 
 @pytest.mark.parametrize(("shape", "size"), [((5, 5), 16), ((18, 30), 32), ((90, 200), 64)])
 def test_the_size_follows_the_images(shape, size):
-    images = np.zeros((12, *shape), np.uint8)
+    images = np.resize(BEFORE, (12, *shape))
     assert load(ARRAYS | {"before": images, "after": images}).config.image_size == size
 
 

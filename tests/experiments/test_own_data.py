@@ -1,6 +1,7 @@
 import csv
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -78,7 +79,7 @@ def test_other_data_is_scored_whole_with_the_labels_that_it_has(runs, arrays, ow
     assert (by_masks["pairs"], by_masks["held_out"]) == (100, False)
     assert "mask_iou" not in by_offsets
     assert by_offsets["mcc"] > 0.8
-    with pytest.raises(ValueError, match="1 properties, but the model learned 2"):
+    with pytest.raises(ValueError, match="properties 0, 1, but these offsets have 1"):
         evaluate(
             runs / "pairs", data=other | {k: other[k][..., :1] for k in ("offsets", "latents")}
         )
@@ -113,6 +114,26 @@ def test_a_file_finds_its_data_and_resumes_though_it_leaves_blanks(own_data, bri
         settings = brief["groups"] | {"train.steps": steps}
         occrl.train(tmp_path / "mine.toml", out=tmp_path / "run", overrides=settings, resume=True)
     assert scores(tmp_path / "run")["steps"] == 2
+
+
+def test_padding_is_not_scored(runs, arrays):
+    other = {name: each[:99].copy() for name, each in arrays.items()}
+    other["masks"][::3, 1] = other["latents"][::3, 1] = 0
+    found = evaluate(runs / "pairs", data=other)
+    assert found["mcc"] > 0.95
+    assert "mcc_flattened" not in found
+
+
+def test_a_run_knows_its_own_data_and_may_lie_in_it(own_data, brief, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(own_data["groups"], tmp_path / "photos"))
+    monkeypatch.setenv("SLURM_NTASKS", "4")
+    occrl.train("groups", data=".", overrides=brief["groups"] | {"train.steps": 1})
+    assert evaluate("runs/groups").items() <= scores(Path("runs/groups")).items()
+    Path("青").rename("蓝")
+    with pytest.raises(ValueError, match="has changed"):
+        evaluate("runs/groups")
+    with pytest.raises(ValueError, match="not what it was started with"):
+        occrl.train("groups", resume=True)
 
 
 def test_encode_writes_slots(runs, arrays, own_data, tmp_path):
@@ -168,8 +189,9 @@ def test_encode_writes_features(runs, own_data, tmp_path):
         ("train groups --data lonely", "the group 'b' has only one image"),
         ("train cars --set train.batch_size=60000 --set data.image_size=999", "over the limit"),
         ("train digits --set data.image_size=1000 --set model.width=500", "over the limit"),
+        ("train pairs --data few.npz --set data.properties=x", "must be 2 different names"),
         ("encode RUN groups --out x.csv", "07.png"),
-        ("encode RUN few.npz --out few.npz", "is an input"),
+        ("encode RUN few.npz --out few.npz", "also an input"),
         ("encode RUN few.npz --out x.xlsx", "must end in .npz or .csv"),
     ],
 )

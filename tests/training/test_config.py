@@ -57,6 +57,7 @@ def test_assignments_are_read_as_people_type_them():
         (b"[train]\nsteps = 1,5", "not valid TOML.*line 2"),
         (b"preset;balls\r\ntrain.learning_rate;0,5", "not valid TOML.*rate = 0.5"),
         (b"My first run\nseed = 1", "not valid TOML.*line 1.*# before a title"),
+        (b"data.path = 'pairs.csv'", "unknown key .* no preset named"),
         (b"seed = 1\nSeed = 2", "sets a key twice"),
         pytest.param(b" " * 2_000_000, "over 1 MB", id="huge"),
         ("seed = 1".encode("utf-16"), "save it as UTF-8"),
