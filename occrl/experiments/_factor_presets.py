@@ -41,18 +41,32 @@ _SPRITES = override(
         "eval": {"pairs": 1000, "images": 1500},
     },
 )
-_CHAIRS = override(
+# Its split is the first that parts neither pair of near-duplicates among the manual's 30 cars.
+_CARS = override(
     _DIGITS,
     {
-        "data": {"kind": "views", "category": "chair", "image_size": 32, "recolour": True},
+        "data": {"kind": "views", "category": "car", "image_size": 32, "recolour": True},
+        "data.split_seed": 4,
         "model": {"varying": 128, "common": 128, "stages": 3, "normalization": "instance"},
         "loss": {"adversarial_weight": 1, "varying_penalty": 0.05},
         "train": {"steps": 600, "batch_size": 16},
         "eval": {"pairs": 500, "classifier_steps": 100},
     },
 )
-# The first seed that parts neither pair of near-duplicates among the 30 cars of the documentation.
-_CARS = override(_CHAIRS, {"data": {"category": "car", "split_seed": 4}})
+_CHAIRS = override(
+    _CARS,
+    {
+        "data": {"category": "chair", "split_seed": 0, "recolour": False},
+        "model": {"normalization": "none"},
+        "loss": {
+            "adversarial_weight": 0.2,
+            "adversarial_every": 2,
+            "varying_penalty": 0.5,
+            "leak_penalty": 5,
+        },
+        "train": {"steps": 4000, "learning_rate": 2e-3},
+    },
+)
 _GROUPS = override(
     _DIGITS,
     {

@@ -14,7 +14,7 @@ h2 { font-size: 1.2rem; }
 p { margin: .25rem 0 1rem; max-width: 48rem; color: #52606d; }
 img { max-width: 100%; }
 .headlines { display: flex; flex-wrap: wrap; gap: 1rem; margin: 1.5rem 0; }
-.headlines div { flex: 1 1 10rem; padding: .9rem 1.1rem; border-radius: 8px; background: #f3f6fa; }
+.headlines div { flex: 1 1 8rem; padding: .9rem 1.1rem; border-radius: 8px; background: #f3f6fa; }
 .headlines b { display: block; font-size: 2rem; line-height: 1.25; color: #1d5fbf; }
 .headlines small { color: #52606d; }
 .warning { max-width: none; padding: .8rem 1.1rem; color: #5c3b00; background: #fff6e0; }

@@ -4,6 +4,7 @@ import signal
 
 import pytest
 import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch import nn
 
 from occrl.training import TrainConfig, TrainingDivergedError, TrainingInterrupted
@@ -81,6 +82,25 @@ def test_a_non_finite_loss_or_gradient_stops_the_run_at_its_last_checkpoint(tmp_
     state = RunFolder(tmp_path).load_checkpoint()
     assert state["step"] == 5
     assert all(each.isfinite().all() for each in state["module"].values())
+
+
+def test_tensorboard_shows_each_step_once_after_a_crash(tmp_path):
+    with pytest.raises(TrainingDivergedError):
+        play(Game(lambda loss: loss + torch.inf), tmp_path)
+    history = play(Game(), tmp_path).history
+    events = EventAccumulator(str(tmp_path / "logs")).Reload().Scalars("validation/bias")
+    assert [(each.step, each.value) for each in events] == [
+        (row["step"], row["validation/bias"]) for row in history if "validation/bias" in row
+    ]
+
+
+def test_weights_that_overflow_are_not_saved(tmp_path):
+    game = Game()
+    game.module.register_buffer("statistic", torch.zeros(1))
+    game.validate = lambda: {"statistic": game.module.statistic.fill_(torch.inf).item()}
+    with pytest.raises(TrainingDivergedError, match="a weight is not finite at step 10"):
+        play(game, tmp_path)
+    assert RunFolder(tmp_path).load_checkpoint()["step"] == 5
 
 
 def test_a_failed_write_keeps_the_old_file(tmp_path, monkeypatch):
