@@ -74,7 +74,9 @@ def test_calibration_finds_the_background_and_each_propertys_unit():
     images = torch.tensor([0.25, 0.5, 0.75]).view(1, 3, 1, 1).repeat(2, 1, 16, 16)
     images[:, :, :4] = 1
     network.calibrate(images, torch.tensor([[[30.0, 0, 0], [0, -0.5, 0]]]))
-    assert network.background.tolist() == [0.25, 0.5, 0.75]
+    assert torch.equal(
+        network.background, torch.tensor([0.25, 0.5, 0.75])[:, None, None].expand(3, 16, 16)
+    )
     assert network.offset_unit.tolist() == [30, 0.5, 1]
     assert network(images).latents.shape == (2, 3, 3)
 
