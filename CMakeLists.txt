@@ -24,6 +24,7 @@ set(SOURCES
   csrc/common/isa.cpp
   csrc/common/threads.cpp
   csrc/slot_attention/host.cpp
+  csrc/sparse/graph.cpp
 )
 # Compiled once per instruction set, each time into the namespace OCCRL_ISA.
 set(KERNELS
@@ -35,6 +36,7 @@ set(BINDINGS
   csrc/bindings/module.cpp
   csrc/bindings/convert.cpp
   csrc/bindings/assignment.cpp
+  csrc/bindings/direct.cpp
   csrc/bindings/double_matching.cpp
   csrc/bindings/slot_attention.cpp
   csrc/bindings/cuda.cpp

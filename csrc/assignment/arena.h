@@ -6,6 +6,8 @@
 #include <memory>
 #include <utility>
 
+#include "common/memory.h"
+
 namespace occrl {
 
 class Arena {
@@ -28,12 +30,32 @@ class Arena {
       heap_ = bytes <= spare().bytes
                   ? std::exchange(spare(), {})
                   : Block{std::unique_ptr<char[]>(new char[bytes + kAlignment]), bytes};
+      if (bytes > kMaxSpare) prefer_large_pages(heap_.data.get(), bytes);
     }
     char* data = heap_.data.get();
     return reinterpret_cast<T*>(data + -reinterpret_cast<uintptr_t>(data) % kAlignment);
   }
 
+  // carve(array, count, array, count, ...) points each array at room of its own, in one `hold`.
+  // Arrays start at a multiple of a vector's size as long as those before them fill whole vectors.
+  template <class... Parts>
+  void carve(Parts&&... parts) {
+    place(hold<char>(measure(parts...)), parts...);
+  }
+
  private:
+  static size_t measure() { return 0; }
+  template <class T, class... Rest>
+  static size_t measure(T*&, size_t count, Rest&... rest) {
+    return (count * sizeof(T) + 7) / 8 * 8 + measure(rest...);
+  }
+  static void place(char*) {}
+  template <class T, class... Rest>
+  static void place(char* memory, T*& array, size_t count, Rest&... rest) {
+    array = reinterpret_cast<T*>(memory);
+    place(memory + measure(array, count), rest...);
+  }
+
   static constexpr size_t kAlignment = 64;
   static constexpr size_t kMaxSpare = size_t{16} << 20;
 

@@ -7,26 +7,29 @@
 
 #include <vector>
 
-#include "assignment/dense.h"
+#include "assignment/pairing.h"
 
 namespace occrl::OCCRL_ISA {
 
 template <class Real>
 class Auction {
  public:
-  // `cost` is finite and its width is whole blocks. `price` is -inf beyond its columns.
-  Auction(const Dense<Real>& cost, Real* price)
-      : cost_(cost), price_(price), owner_(cost.width), bidders_(cost.rows) {}
+  // The pairing is square and wide. Only its prices change.
+  explicit Auction(Pairing<Real>& pairing)
+      : pairing_(pairing), cost_(pairing.cost), price_(pairing.price), owner_(cost_.width) {}
 
-  void run(Interrupt& interrupt) {
-    const auto [spread, magnitude] = measure();
-    const Real rows = static_cast<Real>(cost_.rows);
+  void run(Pulse& pulse) {
+    const auto [spread, magnitude, grid] = measure();
+    if (!(magnitude < kSafeMagnitude<Real>)) return;
+    const Real rows = static_cast<Real>(pairing_.rows);
     const Real resolution = 16 * std::numeric_limits<Real>::epsilon() * magnitude;
     const Real last = std::max(
         {kLastIncrement * spread / (rows * rows), resolution, std::numeric_limits<Real>::min()});
+    largest_gain_ = 4 * spread;
     for (Real increment = kFirstIncrement * spread; increment > last; increment /= kScaling) {
-      if (!hold_round(increment, interrupt)) return;
+      if (!hold_round(increment, pulse)) break;
     }
+    if (grid > last) snap_to(grid);
   }
 
  private:
@@ -35,35 +38,72 @@ class Auction {
   static constexpr Real kFirstIncrement = Real(0.15), kLastIncrement = 40, kScaling = 6;
   static constexpr int kBidsPerRow = 64;
 
-  // The mean distance of a reduced cost from its row's least, and the largest magnitude of a cost,
-  // over a sample of rows.
-  std::pair<Real, Real> measure() const {
-    constexpr int kSample = 8;
-    Real spread = 0, magnitude = 0;
-    for (int k = 0; k < kSample; ++k) {
-      const Real* values = cost_.row(k * (cost_.rows / kSample));
-      Real sum = 0, least = kInf<Real>;
+  struct Sample {
+    Real spread;     // the typical distance of a reduced cost from its row's least
+    Real magnitude;  // of a typical cost
+    Real grid;       // the costs of a row differ by multiples of this
+  };
+
+  // Medians, without each row's highest cost, so that gates and outliers do not set the scale.
+  Sample measure() const {
+    constexpr int kRows = 8, kCols = 32;
+    std::vector<Real> gaps, magnitudes;
+    double grid = 0;
+    for (int k = 0; k < kRows; ++k) {
+      const Real* values = cost_.row(k * (cost_.rows / kRows));
+      Real least = kInf<Real>, highest = -kInf<Real>, first = kInf<Real>;
       for (int col = 0; col < cost_.cols; ++col) {
-        sum += values[col] - price_[col];
         least = std::min(least, values[col] - price_[col]);
-        magnitude = std::max(magnitude, std::abs(values[col]));
+        highest = std::max(highest, values[col]);
       }
-      spread += (sum / cost_.cols - least) / kSample;
+      for (int col = k; col < cost_.cols; col += cost_.cols / kCols) {
+        if (values[col] == highest) continue;
+        if (first == kInf<Real>) first = values[col];
+        gaps.push_back(values[col] - price_[col] - least);
+        magnitudes.push_back(std::abs(values[col]));
+        const double step = std::abs(values[col] - first);
+        if (col < kRows * kCols && step < kInf<double>) {
+          grid = common_unit(std::max(grid, step), std::min(grid, step));
+        }
+      }
     }
-    return {spread, magnitude};
+    if (gaps.empty()) return {};
+    const auto median = [](std::vector<Real>& values) {
+      std::nth_element(values.begin(), values.begin() + values.size() / 2, values.end());
+      return values[values.size() / 2];
+    };
+    const Real spread = median(gaps);
+    return {spread, std::max(median(magnitudes), spread), static_cast<Real>(grid)};
+  }
+
+  // Costs on a grid, such as whole numbers, have optimal prices on it too. Prices beside it would
+  // break the ties that let a search end early.
+  void snap_to(Real grid) {
+    double across = 0, along = 0;
+    constexpr double kTurn = 6.283185307179586;
+    for (int col = 0; col < cost_.cols; col += 1 + cost_.cols / 64) {
+      across += std::sin(kTurn * price_[col] / grid), along += std::cos(kTurn * price_[col] / grid);
+    }
+    const auto phase = static_cast<Real>(std::atan2(across, along) / kTurn);
+    for (int col = 0; col < cost_.cols; ++col) {
+      price_[col] = std::nearbyint(price_[col] / grid - phase) * grid;
+    }
   }
 
   // Rows outbid each other until nearly all have a column; the last few would take the longest.
   // False if that took too long, or the user interrupted.
-  bool hold_round(Real increment, Interrupt& interrupt) {
+  bool hold_round(Real increment, Pulse& pulse) {
     std::fill(owner_.begin(), owner_.end(), -1);
-    int waiting = cost_.rows;
-    for (int k = 0; k < waiting; ++k) bidders_[k] = waiting - 1 - k;
-    for (int64_t bids = 1; waiting > cost_.rows / 32; ++bids) {
-      if (bids > int64_t{kBidsPerRow} * cost_.rows) return false;
-      if (bids % 1024 == 0 && interrupt.requested()) return false;
+    bidders_.clear();
+    for (int row = pairing_.rows; row-- > 0;) {
+      if (pairing_.row_least[row] < kInf<Real>) bidders_.push_back(row);
+    }
+    int waiting = static_cast<int>(bidders_.size());
+    for (int64_t bids = 1; waiting > pairing_.rows / 32; ++bids) {
+      if (bids > int64_t{kBidsPerRow} * pairing_.rows) return false;
+      if (pulse.interrupted_after(cost_.width)) return false;
       int32_t& bidder = bidders_[waiting - 1];
-      std::swap(bidder, owner_[bid(cost_.row(bidder), increment)]);
+      std::swap(bidder, owner_[bid(pairing_.values(bidder), increment)]);
       waiting -= bidder < 0;
     }
     return true;
@@ -99,12 +139,15 @@ class Auction {
     reduced[winner] = kInf<Real>;
     for (const Real other : reduced) second = std::min(second, other);
     const int col = base + winner * W;
-    price_[col] -= second - first[0] + increment;
+    // The second best may be forbidden, or a gate.
+    price_[col] -= std::min(largest_gain_, second - first[0]) + increment;
     return col;
   }
 
+  const Pairing<Real>& pairing_;
   const Dense<Real> cost_;
   Real* const price_;
+  Real largest_gain_ = 0;
   std::vector<int32_t> owner_, bidders_;
 };
 

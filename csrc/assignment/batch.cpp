@@ -9,11 +9,6 @@ namespace {
 // Problems that take some tens of microseconds together.
 int64_t chunk_size(int64_t cells) { return 32768 / (cells + 64); }
 
-void clear(Assignment out, int64_t rows, int64_t cols) {
-  if (out.col_of_row) std::fill_n(out.col_of_row, rows, -1);
-  if (out.row_of_col) std::fill_n(out.row_of_col, cols, -1);
-}
-
 Assignment slice(Assignment out, const Batch& costs, int64_t index) {
   return {out.col_of_row ? out.col_of_row + index * costs.shape[0] : nullptr,
           out.row_of_col ? out.row_of_col + index * costs.shape[1] : nullptr};
@@ -37,13 +32,14 @@ void assign_in_lanes(const Batch& costs, Assignment out, const AssignOptions& op
   const SubsetPlan plan(static_cast<int>(std::min(rows, cols)),
                         static_cast<int>(std::max(rows, cols)));
   const int64_t chunk = (32768 / static_cast<int64_t>(plan.moves.size() + 128) + 1) * W;
-  const bool plain = rows <= cols && !out.row_of_col && options.limit == kInf<double>;
+  const bool plain =
+      rows <= cols && !out.row_of_col && options.limit == kInf<double> && !options.limits;
   parallel_chunks(costs.count, chunk, threads, interrupt, [&](Chunks& chunks) {
     SubsetLanes<Real> lanes(plan, costs, options);
     Matcher matcher(options, interrupt);
     for (Range range; !failure.any() && chunks.next(range);) {
       const int64_t size = range.end - range.begin;
-      clear(slice(out, costs, range.begin), size * rows, size * cols);
+      slice(out, costs, range.begin).clear(size * rows, size * cols);
       for (int64_t first = range.begin; first < range.end; first += W) {
         const int count = static_cast<int>(std::min<int64_t>(W, range.end - first));
         const uint32_t solved = lanes.solve(first, count);
@@ -59,13 +55,14 @@ void assign_in_lanes(const Batch& costs, Assignment out, const AssignOptions& op
         for (int lane = 0; lane < count; ++lane) {
           const Matrix cost = Matrix::of(costs, first + lane);
           const Assignment own = slice(out, costs, first + lane);
+          const double limit = options.limit_of(first + lane);
           if (!(solved >> lane & 1)) {
-            const Status status = matcher.solve(cost, own);
+            const Status status = matcher.solve(cost, own, limit);
             if (status != Status::kOk) failure.record(first + lane, status);
           } else if (rows > cols) {
-            write_pairs(cost.transposed(), pairs[lane], own.transposed(), options);
+            write_pairs(cost.transposed(), pairs[lane], own.transposed(), options.sign(), limit);
           } else {
-            write_pairs(cost, pairs[lane], own, options);
+            write_pairs(cost, pairs[lane], own, options.sign(), limit);
           }
         }
       }
@@ -106,14 +103,15 @@ void assign_batch(const Batch& costs, const int64_t* num_rows, const int64_t* nu
   const int64_t rows = costs.shape[0], cols = costs.shape[1];
   const auto solve = [&](Matcher& matcher, int64_t index) {
     const Assignment own = slice(out, costs, index);
-    clear(own, rows, cols);
+    own.clear(rows, cols);
     const int64_t asked_rows = num_rows ? num_rows[index] : rows;
     const int64_t asked_cols = num_cols ? num_cols[index] : cols;
     Matrix cost = Matrix::of(costs, index);
     cost.rows = std::clamp<int64_t>(asked_rows, 0, rows);
     cost.cols = std::clamp<int64_t>(asked_cols, 0, cols);
     const bool in_range = cost.rows == asked_rows && cost.cols == asked_cols;
-    return in_range || options.avoid ? matcher.solve(cost, own) : Status::kBadCount;
+    if (!in_range && !options.avoid) return Status::kBadCount;
+    return matcher.solve(cost, own, options.limit_of(index));
   };
   assign_each(costs.count, rows * cols, options, threads, interrupt, failure, solve);
 }
@@ -124,16 +122,16 @@ void assign_list(const Matrix* costs, const Assignment* out, int64_t count,
   int64_t largest = 0;
   for (int64_t k = 0; k < count; ++k) largest = std::max(largest, costs[k].rows * costs[k].cols);
   const auto solve = [&](Matcher& matcher, int64_t index) {
-    clear(out[index], costs[index].rows, costs[index].cols);
-    return matcher.solve(costs[index], out[index]);
+    out[index].clear(costs[index].rows, costs[index].cols);
+    return matcher.solve(costs[index], out[index], options.limit_of(index));
   };
   assign_each(count, largest, options, threads, interrupt, failure, solve);
 }
 
 Status assign_one(const Matrix& cost, Assignment out, const AssignOptions& options,
                   Interrupt& interrupt) {
-  clear(out, cost.rows, cost.cols);
-  return Matcher(options, interrupt).solve(cost, out);
+  out.clear(cost.rows, cost.cols);
+  return Matcher(options, interrupt).solve(cost, out, options.limit);
 }
 
 }  // namespace occrl::OCCRL_ISA

@@ -2,8 +2,9 @@
 #pragma once
 
 #include "assignment/arena.h"
-#include "assignment/assignment.h"
+#include "assignment/problem.h"
 #include "common/simd.h"
+#include "common/threads.h"
 
 namespace occrl::OCCRL_ISA {
 
@@ -18,6 +19,27 @@ constexpr int padded_width(int cols) {
   return (vectors + unit - 1) / unit * unit * kLanes<Real>;
 }
 
+// Calls `visit` with the number of vectors in a narrow row as a constant, or with 0 for a wide one.
+template <class Visit>
+OCCRL_INLINE auto visit_width(int vectors, Visit visit) {
+  switch (vectors) {
+    case 1:
+      return visit(std::integral_constant<int, 1>{});
+    case 2:
+      return visit(std::integral_constant<int, 2>{});
+    case 3:
+      return visit(std::integral_constant<int, 3>{});
+    case 4:
+      return visit(std::integral_constant<int, 4>{});
+    case 6:
+      return visit(std::integral_constant<int, 6>{});
+    case 8:
+      return visit(std::integral_constant<int, 8>{});
+    default:
+      return visit(std::integral_constant<int, 0>{});
+  }
+}
+
 // The lane-wise minimum of some vectors, as a tree.
 template <int kCount, class V>
 OCCRL_INLINE V lowest(const V* vectors) {
@@ -28,7 +50,7 @@ OCCRL_INLINE V lowest(const V* vectors) {
   }
 }
 
-// Every row can be read to `width`. What lies beyond `cols` is meaningless, but never NaN or -inf.
+// Every row can be read to `width`. What lies beyond `cols` is zero, or the start of the next row.
 template <class Real>
 struct Dense {
   const Real* data;
@@ -58,6 +80,14 @@ struct OwnedDense : Dense<Real> {
   }
 
   Real* at(int row, int col) const { return values + row * this->stride + col; }
+
+  OwnedDense band(int first, int count) const {
+    OwnedDense part = *this;
+    part.data = part.values = at(first, 0);
+    part.last_row = at(first + count - 1, 0);
+    part.rows = count;
+    return part;
+  }
 
   template <class Change>
   void rewrite(Change change) {
@@ -96,6 +126,17 @@ OCCRL_INLINE Vec<Real> read_vector(const char* address, int count = kLanes<Real>
     return v;
   }
 }
+
+// Negates costs for `maximize`, and clips them at a limit: minimising the sum of (cost - limit)
+// over any pairs is a full matching of min(cost, limit), less its pairs above the limit. NaN and
+// -inf stay as they are.
+template <class Real>
+struct Reading {
+  Real sign = 1, limit = kInf<Real>;
+
+  bool changes_nothing() const { return sign == 1 && limit == kInf<Real>; }
+  Vec<Real> operator()(Vec<Real> v) const { return vmin(splat(limit), sign * v); }
+};
 
 template <class Real, class Stored>
 void copy_rows(const Matrix source, const OwnedDense<Real> target) {
@@ -144,10 +185,9 @@ void copy_columns(const Matrix source, const OwnedDense<Real> target) {
   }
 }
 
-// `source` has at least one row, and no fewer columns.
+// Fills `target`, which has the shape of `source`.
 template <class Real>
-OwnedDense<Real> copy_dense(const Matrix& source, bool negate, Arena& arena) {
-  OwnedDense<Real> target(static_cast<int>(source.rows), static_cast<int>(source.cols), arena);
+void copy_dense(const Matrix& source, Reading<Real> reading, OwnedDense<Real> target) {
   visit_dtype(source.dtype, [&](auto element) {
     using Stored = decltype(element);
     if constexpr (!std::is_integral_v<Stored> && sizeof(Stored) <= sizeof(Real)) {
@@ -157,12 +197,29 @@ OwnedDense<Real> copy_dense(const Matrix& source, bool negate, Arena& arena) {
       }
     }
     for (int row = 0; row < target.rows; ++row) {
-      for (int col = 0; col < target.cols; ++col) {
-        *target.at(row, col) = read<Real, Stored>(source.cell(row, col));
+      const char* from = source.cell(row, 0);
+      Real* to = target.at(row, 0);
+      for (int64_t col = 0, step = source.col_stride, cols = target.cols; col < cols; ++col) {
+        to[col] = read<Real, Stored>(from + col * step);
       }
     }
   });
-  if (negate) target.rewrite([](Vec<Real> v) { return -v; });
+  if (!reading.changes_nothing()) target.rewrite(reading);
+}
+
+// `source` has at least one row, and no fewer columns. A large one is copied in bands, so that
+// each is still in the cache when it is rewritten, and so that Ctrl-C is noticed.
+template <class Real>
+OwnedDense<Real> copy_dense(const Matrix& source, Reading<Real> reading, Arena& arena,
+                            Pulse& pulse) {
+  const OwnedDense<Real> target(static_cast<int>(source.rows), static_cast<int>(source.cols),
+                                arena);
+  const int band = (1 + (1 << 10) / target.width) * 64;
+  for (int first = 0; first < target.rows; first += band) {
+    const int rows = std::min(band, target.rows - first);
+    copy_dense(source.band(first, rows), reading, target.band(first, rows));
+    if (pulse.interrupted_after(int64_t{rows} * target.width)) break;
+  }
   return target;
 }
 

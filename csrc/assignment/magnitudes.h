@@ -1,119 +1,93 @@
 // Finds and tames costs that floating point handles badly: non-finite ones, ones whose sums
-// overflow, and huge ones that would swamp the rest.
+// overflow, and huge ones that swamp the rest.
+//
+// A huge cost does harm only if it gets into the prices. So a problem is first solved as it is, and
+// the result shows whether it must be solved again with more care.
 #pragma once
 
 #include <cmath>
 
-#include "assignment/dense.h"
+#include "assignment/pairing.h"
 
 namespace occrl::OCCRL_ISA {
 
-// Sums of 2^30 costs below this stay finite.
-template <class Real>
-constexpr Real kSafeMagnitude = std::numeric_limits<Real>::max() * Real(0x1p-34);
-
-// Costs have a gap when none lies in this band, as fractions of the largest magnitude, and some
-// that are not zero lie below it.
-constexpr float kBandTop = 1.f / 4, kBandBottom = 1.f / 32;
-
-template <class Real>
-struct Survey {
-  Real largest;  // magnitude; meaningful only if all are finite
-  bool finite;
-};
-
-template <class Real>
-Survey<Real> survey(const Dense<Real>& cost) {
+// Calls `visit` on vectors of magnitudes that cover the costs, and perhaps zeros, until it is true.
+template <class Real, class Visit>
+OCCRL_INLINE bool any_magnitude(const Dense<Real>& cost, Visit visit) {
   constexpr int W = kLanes<Real>;
-  Vec<Real> largest[2] = {};
-  Mask<Real> nan = {};
-  const Real *at = cost.data, *end = at + cost.size();
-  for (; end - at >= 2 * W; at += 2 * W) {
-    const Vec<Real> a = load(at), b = load(at + W);
-    largest[0] = vmax(largest[0], vabs(a));
-    largest[1] = vmax(largest[1], vabs(b));
-    const Vec<Real> either = vabs(a) + vabs(b);
-    nan |= either != either;
+  const int64_t size = cost.size(), whole = size / W * W;
+  for (int64_t k = 0; k < whole; k += W) {
+    if (visit(vabs(load(cost.data + k)))) return true;
   }
-  for (int left = static_cast<int>(end - at), k = 0; k < left; k += W) {
-    const Vec<Real> a = left - k >= W ? load(at + k) : load_first(at + k, left - k);
-    largest[0] = vmax(largest[0], vabs(a));
-    nan |= a != a;
-  }
-  const Real top = fold_max(vmax(largest[0], largest[1]))[0];
-  return {top, !bits(nan) && top < kInf<Real>};
+  return whole < size && visit(vabs(load_first(cost.data + whole, static_cast<int>(size - whole))));
 }
 
-// The largest magnitude under `bound`, or zero. `cost` is padded to whole vectors.
+// The largest magnitude under `bound`, or zero.
 template <class Real>
-Real largest_below(const OwnedDense<Real>& cost, Real bound) {
+Real largest_below(const Dense<Real>& cost, Real bound) {
   Vec<Real> largest{};
-  for (int64_t k = 0; k < cost.size(); k += kLanes<Real>) {
-    const Vec<Real> magnitude = vabs(load(cost.data + k));
+  any_magnitude(cost, [&](Vec<Real> magnitude) {
     largest = vmax(largest, magnitude < bound ? magnitude : Vec<Real>{});
-  }
+    return false;
+  });
   return fold_max(largest)[0];
 }
 
-// Whether plain arithmetic in Real serves these costs. Most show it in their first few values.
+// Whether rounding at `scale` may have hidden differences between much smaller costs. The costs
+// that the rows pay show it: one far below the scale is chance if the powers of two between them
+// are taken too, and otherwise a sign of huge values.
 template <class Real>
-bool is_ordinary(const Dense<Real>& cost, Real largest) {
-  if (largest > kSafeMagnitude<Real>) return false;
-  const Real top = largest * kBandTop, bottom = largest * kBandBottom;
-  Mask<Real> tiny = {};
-  for (int64_t k = 0; k < cost.size(); k += kLanes<Real>) {
-    const int left = static_cast<int>(std::min<int64_t>(cost.size() - k, kLanes<Real>));
-    const auto* address = reinterpret_cast<const char*>(cost.data + k);
-    const Vec<Real> magnitude = vabs(read_vector<Real, Real>(address, left));
-    const Mask<Real> low = (magnitude < top) & (magnitude > 0);
-    if (bits(low & (magnitude >= bottom))) return true;
-    tiny |= low;
-  }
-  return !bits(tiny);
-}
-
-// Turns NaN and -inf into +inf, and tells whether there were any.
-template <class Real>
-bool forbid_invalid(OwnedDense<Real>& cost) {
-  Mask<Real> found = {};
-  cost.rewrite([&](Vec<Real> v) {
-    const Mask<Real> valid = v > -kInf<Real>;
-    found |= ~valid;
-    return valid ? v : splat(kInf<Real>);
-  });
-  return bits(found);
-}
-
-// Minimising the sum of (cost - limit) over any pairs is a full matching of min(cost, limit),
-// less its pairs above the limit.
-template <class Real>
-void clip(OwnedDense<Real>& cost, Real limit) {
-  cost.rewrite([limit](Vec<Real> v) { return vmin(splat(limit), v); });
-}
-
-// Two matchings differ by less than this in their costs of magnitude `rest` or less. So a value
-// beyond it decides between them alike, however far beyond it lies.
-inline double decisive(const Dense<double>& cost, double rest) { return 4.0 * cost.rows * rest; }
-
-// Applies a limit, and shrinks the largest magnitude as far as leaves the optimum unchanged.
-// `cost` holds no NaN or -inf. A limit that dwarfs the costs only forbids the cells above it.
-inline void tame(OwnedDense<double>& cost, double limit) {
-  using V = Vec<double>;
-  if (limit < kInf<double>) {
-    clip(cost, limit);
-    V lowest{};
-    cost.rewrite([&](V v) { return lowest = vmin(lowest, v), v; });
-    if (limit > decisive(cost, std::max(-fold_min(lowest)[0], largest_below(cost, limit)))) {
-      cost.rewrite([limit](V v) { return v == limit ? splat(kInf<double>) : v; });
+bool is_swamped(const Pairing<Real>& pairing, Real scale) {
+  constexpr int kBits = kSwampingBits<Real>;
+  const Real tiny = scale / kSwampingRatio<Real>;
+  const auto each_paid = [&](auto visit) {
+    for (int row = 0; row < pairing.cost.rows; ++row) {
+      if (const int col = pairing.col_of_row[row]; col >= 0) visit(std::abs(pairing.paid[col]));
     }
+  };
+  bool any_tiny = false, any_negative = false;
+  each_paid([&](Real paid) { any_tiny |= (paid > 0) & (paid < tiny); });
+  if (any_tiny) {
+    uint64_t taken = 1;
+    each_paid([&](Real paid) {
+      if (!(paid > 0 && paid < scale)) return;
+      const auto ratio = bit_cast<uint64_t>(double{scale} / paid);
+      taken |= uint64_t{1} << std::min<uint64_t>((ratio >> 52) - 1023, 63);
+    });
+    if (64 - __builtin_clzll(taken) - __builtin_popcountll(taken) >= kBits - 1) return true;
   }
-  double largest = largest_below(cost, kInf<double>);
-  const double cap = decisive(cost, largest_below(cost, largest));
-  if (cap > 0 && cap < largest) {
-    cost.rewrite([=](V v) { return v == largest ? splat(cap) : v == -largest ? splat(-cap) : v; });
-    largest = cap;
-  }
-  if (largest > kSafeMagnitude<double>) cost.rewrite([](V v) { return v * 0x1p-34; });
+  // A small gain can be missed without any small cost being paid, so negative costs need a look at
+  // the cells. Most show in their first few that there is no gap.
+  for (int row = 0; row < pairing.cost.rows; ++row) any_negative |= pairing.row_least[row] < 0;
+  if (!any_negative) return false;
+  const Real top = tiny * Real(1 << kBits / 2);
+  Mask<Real> below{};
+  return !any_magnitude(pairing.cost, [&](Vec<Real> magnitude) {
+    const Mask<Real> low = (magnitude < top) & (magnitude > 0);
+    below |= low;
+    return bits(low & (magnitude >= tiny));
+  }) && bits(below);
+}
+
+// Replaces NaN and -inf.
+template <class Real>
+void replace_invalid(OwnedDense<Real>& cost, Real with) {
+  cost.rewrite([with](Vec<Real> v) { return v > -kInf<Real> ? v : splat(with); });
+}
+
+// Shrinks the huge costs by the rule of common/levels.h.
+inline void tame(OwnedDense<double>& cost, Pulse& pulse) {
+  using V = Vec<double>;
+  V finest = splat(kInf<double>);
+  any_magnitude(cost, [&](V magnitude) {
+    finest = vmin(finest, magnitude > 0 ? magnitude : splat(kInf<double>));
+    return false;
+  });
+  const auto below = [&](double bound) {
+    return pulse.interrupted_after(cost.size()) ? 0 : largest_below<double>(cost, bound);
+  };
+  const Levels levels = Levels::of(below, cost.rows, fold_min(finest)[0]);
+  if (!levels.changes_nothing()) cost.rewrite(levels);
 }
 
 }  // namespace occrl::OCCRL_ISA

@@ -1,10 +1,9 @@
-// Solves one problem of any size: checks its costs, picks a precision and runs the search.
+// Solves one matrix of any size: as a sparse problem if few of its cells matter, and otherwise as a
+// dense one, in the least precision that serves it.
 #pragma once
 
-#include <vector>
-
-#include "assignment/magnitudes.h"
-#include "assignment/shortest_paths.h"
+#include "assignment/dense_solver.h"
+#include "assignment/thinning.h"
 
 namespace occrl::OCCRL_ISA {
 
@@ -16,114 +15,140 @@ inline bool computes_in_float(DType dtype, const AssignOptions& options) {
 
 // The limit in the working precision. One beyond its range is caught as an unsafe magnitude.
 template <class Real>
-Real limit_as(const AssignOptions& options) {
+Real limit_as(double limit) {
   constexpr double kLargest = std::numeric_limits<Real>::max();
-  if (options.limit == kInf<double>) return kInf<Real>;
-  return static_cast<Real>(std::clamp(options.limit, -kLargest, kLargest));
+  if (limit == kInf<double>) return kInf<Real>;
+  return static_cast<Real>(std::clamp(limit, -kLargest, kLargest));
 }
 
 // Writes the pairs (row, col_of_row[row]) that the limit admits. `out` holds -1 beforehand.
 OCCRL_INLINE void write_pairs(const Matrix& source, const int32_t* col_of_row, Assignment out,
-                              const AssignOptions& options) {
+                              double sign, double limit) {
   const auto admitted = [&](int64_t row, int64_t col) {
-    const double value = visit_dtype(source.dtype, [&](auto element) {
-      return read<double, decltype(element)>(source.cell(row, col));
-    });
-    return std::isfinite(value) && (options.maximize ? -value : value) <= options.limit;
+    const double value = source.value(row, col);
+    return std::isfinite(value) && sign * value <= limit;
   };
-  const bool limited = options.limit < kInf<double>;
+  const bool limited = limit < kInf<double>;
   for (int64_t row = 0, rows = source.rows; row < rows; ++row) {
     const int64_t col = col_of_row[row];
-    if (col < 0 || (limited && !admitted(row, col))) continue;
-    if (out.col_of_row) out.col_of_row[row] = col;
-    if (out.row_of_col) out.row_of_col[col] = row;
+    if (col >= 0 && (!limited || admitted(row, col))) out.pair(row, col);
   }
 }
 
 class Matcher {
  public:
   Matcher(const AssignOptions& options, Interrupt& interrupt)
-      : options_(options), interrupt_(interrupt) {}
+      : options_(options), pulse_(interrupt), in_float_(pulse_), in_double_(pulse_) {}
 
-  // `out` holds -1 beforehand.
-  Status solve(const Matrix& source, Assignment out) {
-    if (source.rows > source.cols) return solve(source.transposed(), out.transposed());
-    if (source.rows == 0) return Status::kOk;
-    const Status status = computes_in_float(source.dtype, options_) ? solve_in<float>(source)
-                                                                    : solve_in<double>(source);
-    if (status == Status::kOk) write_pairs(source, col_of_row_, out, options_);
-    return status;
+  // `out` holds -1 beforehand. `limit` has been negated for `maximize`.
+  Status solve(const Matrix& source, Assignment out, double limit) {
+    if (source.rows == 0 || source.cols == 0) return Status::kOk;
+    limit_ = limit;
+    const int64_t cells = source.rows * source.cols;
+    if (cells >= (limit < kInf<double> ? kCellsWorthThinning : kCellsWorthSampling)) {
+      const bool by_rows = source.rows == 1 || (source.cols > 1 && std::abs(source.col_stride) <=
+                                                                       std::abs(source.row_stride));
+      const Status status = by_rows ? solve_thinned(source, out)
+                                    : solve_thinned(source.transposed(), out.transposed());
+      if (status != Status::kOverBudget) return status;
+    }
+    return source.rows > source.cols ? solve_dense(source.transposed(), out.transposed())
+                                     : solve_dense(source, out);
   }
 
  private:
-  template <class Real>
-  Status solve_in(const Matrix& source) {
-    const Real limit = limit_as<Real>(options_);
-    if (can_borrow<Real>(source) && !options_.maximize && limit == kInf<Real>) {
-      const Dense<Real> cost = borrow_dense<Real>(source, costs_);
-      const auto [largest, finite] = survey(cost);
-      if (finite) return is_ordinary(cost, largest) ? search(cost, true) : solve_extreme(source);
-    }
-    OwnedDense<Real> cost = copy_dense<Real>(source, options_.maximize, costs_);
-    if (limit < kInf<Real>) clip(cost, limit);
-    auto [largest, finite] = survey(cost);
-    if (!finite) {
-      if (forbid_invalid(cost) && !options_.avoid) return Status::kInvalid;
-      if (limit < kInf<Real>) clip(cost, limit);
-      largest = largest_below(cost, kInf<Real>);
-    }
-    return is_ordinary(cost, largest) ? search(cost, finite) : solve_extreme(source);
-  }
+  static constexpr int64_t kCellsWorthThinning = 400, kCellsWorthSampling = 4096;
 
-  // Any invalid entry has been reported, or is to be avoided.
-  Status solve_extreme(const Matrix& source) {
-    OwnedDense<double> cost = copy_dense<double>(source, options_.maximize, costs_);
-    forbid_invalid(cost);
-    tame(cost, limit_as<double>(options_));
-    return search(cost, false);
-  }
-
-  template <class Real>
-  Status search(const Dense<Real>& cost, bool finite) {
-    ShortestPaths<Real> paths(cost, state_);
-    if (finite && cost.rows == cost.cols) paths.reduce_columns();
-    const Status status = paths.match_rows(options_.partial, interrupt_);
-    col_of_row_ = paths.col_of_row();
-    if (finite || status != Status::kOk || !options_.partial) return status;
-    return settle_contested(cost, paths);
-  }
-
-  // The search matched as many rows as can be, but left out those that came last. Every largest
-  // matching gives the contested columns to the rows that want only them (Dulmage and Mendelsohn),
-  // so the cheapest is found by letting those columns choose their rows. This needs no large
-  // penalty, which would cost precision.
-  template <class Real>
-  Status settle_contested(const Dense<Real>& cost, const ShortestPaths<Real>& paths) {
-    std::vector<int> rows, cols;
-    for (int row = 0; row < cost.rows; ++row) {
-      const int col = col_of_row_[row];
-      if (col >= 0 && !paths.is_contested(col)) continue;
-      rows.push_back(row);
-      if (col >= 0) cols.push_back(col);
-      col_of_row_[row] = -1;
-    }
-    if (cols.empty()) return Status::kOk;
-    Arena costs, state;
-    OwnedDense<Real> block(static_cast<int>(cols.size()), static_cast<int>(rows.size()), costs);
-    for (int j = 0; j < block.cols; ++j) {
-      for (int i = 0; i < block.rows; ++i) *block.at(i, j) = cost.row(rows[j])[cols[i]];
-    }
-    ShortestPaths<Real> choices(block, state);
-    const Status status = choices.match_rows(false, interrupt_);
+  // Cells at a ceiling act as a limit does: clipping the costs there can only lower the optimum. So
+  // if the rows that the limit leaves out can all be matched at the ceiling, the result is optimal.
+  // kOverBudget leaves `out` as it was.
+  Status solve_thinned(const Matrix& source, Assignment out) {
+    const int64_t cells = source.rows * source.cols;
+    std::optional<double> ceiling;
+    if (cells >= kCellsWorthSampling)
+      ceiling = guess_ceiling(source, options_.sign(), options_.avoid);
+    if (!ceiling && limit_ == kInf<double>) return Status::kOverBudget;
+    const bool filled = ceiling && *ceiling <= limit_ && *ceiling < kInf<double>;
+    const double bound = filled ? std::nextafter(*ceiling, -kInf<double>) : limit_;
+    const bool narrow = computes_in_float(source.dtype, {});
+    const auto thin = options_.maximize
+                          ? (narrow ? thin_out<float, true> : thin_out<double, true>)
+                          : (narrow ? thin_out<float, false> : thin_out<double, false>);
+    Status status = thin(source, bound, options_.avoid, pulse_, graph_);
     if (status != Status::kOk) return status;
-    for (int i = 0; i < block.rows; ++i) col_of_row_[rows[choices.col_of_row()[i]]] = cols[i];
+    const GraphOptions options{filled ? *ceiling : limit_, options_.partial, 2 * cells};
+    status = match_graph(graph_, options, pulse_, partners_);
+    if (status == Status::kOk && filled) status = fill_at(*ceiling, source);
+    if (status == Status::kOk) write_pairs(source, partners_.data(), out, 1, kInf<double>);
     return status;
   }
 
+  // Pairs the rows and columns that are left, in order.
+  Status fill_at(double ceiling, const Matrix& source) {
+    std::vector<char> taken(source.cols + 1);
+    int64_t missing = std::min(source.rows, source.cols), tries = 4 * (source.rows + source.cols);
+    for (const int32_t col : partners_) {
+      if (col >= 0) taken[col] = true, --missing;
+    }
+    for (int32_t row = 0, first = 0; missing > 0 && row < source.rows; ++row) {
+      while (taken[first]) ++first;
+      for (int32_t col = first; partners_[row] < 0 && col < source.cols && tries-- > 0; ++col) {
+        if (taken[col] || options_.sign() * source.value(row, col) != ceiling) continue;
+        partners_[row] = col, taken[col] = true, --missing;
+      }
+    }
+    return missing > 0 ? Status::kOverBudget : Status::kOk;
+  }
+
+  Status solve_dense(const Matrix& source, Assignment out) {
+    const Status status = computes_in_float(source.dtype, options_)
+                              ? solve_as_it_is(in_float_, source, out)
+                              : solve_as_it_is(in_double_, source, out);
+    if (status != Status::kSwamped) return status;
+    // Any invalid entry has been reported, or is to be avoided.
+    OwnedDense<double> cost = copy_dense(source, reading<double>(), costs_, pulse_);
+    if (options_.avoid) replace_invalid(cost, limit_as<double>(limit_));
+    tame(cost, pulse_);
+    return run(in_double_, cost, true, source, out);
+  }
+
+  template <class Real>
+  Status solve_as_it_is(DenseSolver<Real>& solver, const Matrix& source, Assignment out) {
+    if (can_borrow<Real>(source) && reading<Real>().changes_nothing()) {
+      const Status status = run(solver, borrow_dense<Real>(source, costs_), false, source, out);
+      if (status != Status::kInvalid || !options_.avoid) return status;
+    }
+    OwnedDense<Real> cost = copy_dense(source, reading<Real>(), costs_, pulse_);
+    const Status status = run(solver, cost, false, source, out);
+    if (status != Status::kInvalid || !options_.avoid) return status;
+    replace_invalid(cost, limit_as<Real>(limit_));
+    return run(solver, cost, false, source, out);
+  }
+
+  template <class Real>
+  Status run(DenseSolver<Real>& solver, const Dense<Real>& cost, bool tamed, const Matrix& source,
+             Assignment out) {
+    if (pulse_.interrupted()) return Status::kInterrupted;
+    const Status status = solver.solve(cost, {options_.partial, tamed});
+    if (status == Status::kOk) {
+      write_pairs(source, solver.result().col_of_row, out, options_.sign(), limit_);
+    }
+    return status;
+  }
+
+  template <class Real>
+  Reading<Real> reading() const {
+    return {static_cast<Real>(options_.sign()), limit_as<Real>(limit_)};
+  }
+
   const AssignOptions options_;
-  Interrupt& interrupt_;
-  Arena costs_, state_;
-  int32_t* col_of_row_ = nullptr;  // the last search's result, in `state_`
+  Pulse pulse_;
+  double limit_ = kInf<double>;
+  Arena costs_;
+  DenseSolver<float> in_float_;
+  DenseSolver<double> in_double_;
+  Graph graph_;
+  Array<int32_t> partners_;
 };
 
 }  // namespace occrl::OCCRL_ISA

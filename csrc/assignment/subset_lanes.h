@@ -71,15 +71,18 @@ class SubsetLanes {
   }
 
   // Solves the `count` <= W problems from `first` on. The result has a bit for each lane that it
-  // solved; the others have invalid, infeasible or extreme costs.
+  // solved; the others have invalid or infeasible costs, or ones so far apart that rounding may
+  // have decided.
   uint32_t solve(int64_t first, int count) {
     const char* problems[W];
     for (int lane = 0; lane < W; ++lane) {
       problems[lane] = costs_.problem(first + std::min(lane, count - 1));
     }
     visit_dtype(costs_.dtype, [&](auto element) { gather<decltype(element)>(problems); });
-    const Mask<Real> ordinary = condition();
-    return bits(ordinary & (run() < kInf<Real>));
+    const Survey survey = condition(first, count);
+    const V scale = run() + survey.offset;
+    return bits(survey.valid & (scale < kSafeMagnitude<Real>)&(
+                                   scale < survey.finest * (2 * kSwampingRatio<Real>)));
   }
 
   // A matching for each lane, with rows and columns as in the plan. The lanes take turns, so that
@@ -129,41 +132,40 @@ class SubsetLanes {
     }
   }
 
-  // Applies the options, and makes the tests of magnitudes.h in each lane. Then it takes each row's
-  // minimum from the row, so that an offset common to the costs does not grow in the sums.
-  Mask<Real> condition() {
+  struct Survey {
+    Mask<Real> valid;
+    V finest;  // the least magnitude of a cost that is not zero
+    V offset;  // the largest magnitude of a row's minimum
+  };
+
+  // Applies the options. Then it takes each row's minimum from the row, so that an offset common to
+  // the costs does not grow in the sums.
+  Survey condition(int64_t first, int count) {
     const int rows = plan_.rows, cols = plan_.cols;
-    if (options_.maximize || options_.limit < kInf<double>) {
-      const V sign = splat<Real>(options_.maximize ? -1 : 1),
-              limit = splat(limit_as<Real>(options_));
-      for (int cell = 0; cell < cells_; ++cell) cost_[cell] = vmin(limit, sign * cost_[cell]);
-    }
-    V largest{}, row_minimum[SubsetPlan::kMaxCols];
-    Mask<Real> valid = ~Mask<Real>{};
-    for (int row = 0; row < rows; ++row) {
-      V low = splat(kInf<Real>), high = splat(-kInf<Real>);
-      for (int col = 0; col < cols; ++col) {
-        const V v = cost_[row * cols + col];
-        valid &= v == v;
-        low = vmin(low, v);
-        high = vmax(high, v < kInf<Real> ? v : V{});
+    Reading<Real> reading{static_cast<Real>(options_.sign()), limit_as<Real>(options_.limit)};
+    if (options_.limits || !reading.changes_nothing()) {
+      V limit = splat(reading.limit);
+      for (int lane = 0; options_.limits && lane < count; ++lane) {
+        limit[lane] = limit_as<Real>(options_.limit_of(first + lane));
       }
-      row_minimum[row] = low;
-      largest = vmax(largest, vmax(high, -low));
+      for (int cell = 0; cell < cells_; ++cell)
+        cost_[cell] = vmin(limit, reading.sign * cost_[cell]);
     }
-    const V top = largest * Real{kBandTop};
-    V below_top{};
+    Survey survey{~Mask<Real>{}, splat(kInf<Real>), V{}};
     for (int row = 0; row < rows; ++row) {
-      V row_below_top{};
+      V* const own = cost_ + row * cols;
+      V low = splat(kInf<Real>), finest = low;
       for (int col = 0; col < cols; ++col) {
-        V& v = cost_[row * cols + col];
-        row_below_top = vmax(row_below_top, vabs(v) < top ? vabs(v) : V{});
-        v -= row_minimum[row];
+        survey.valid &= own[col] == own[col];
+        low = vmin(low, own[col]);
+        // A mask of all ones is NaN, which vmin passes over.
+        finest = vmin((V)((Mask<Real>)vabs(own[col]) | (own[col] == 0)), finest);
       }
-      below_top = vmax(below_top, row_below_top);
+      for (int col = 0; col < cols; ++col) own[col] -= low;
+      survey.finest = vmin(survey.finest, finest);
+      survey.offset = vmax(survey.offset, vabs(low));
     }
-    return valid & (largest <= kSafeMagnitude<Real>)&((below_top == 0) |
-                                                      (below_top >= largest * Real{kBandBottom}));
+    return survey;
   }
 
   // Gives the least total. Ties go to the highest column for each row and to the lowest set at the

@@ -79,6 +79,46 @@ Batch to_batch(py::handle source, int rank) {
       [&](int axis) { return strides[axis].cast<int64_t>() * bytes; });
 }
 
+Batch to_matrices(py::handle source) {
+  const Batch batch = to_batch(source, 2);
+  if (std::max(batch.shape[0], batch.shape[1]) > Matrix::kMaxSide) {
+    throw py::value_error("a cost matrix may have at most 2**28 rows or columns");
+  }
+  return batch;
+}
+
+AssignOptions to_options(const py::tuple& settings) {
+  const py::handle maximize = settings[0], avoid = settings[1], limit = settings[2];
+  AssignOptions options;
+  options.maximize = maximize.cast<bool>();
+  options.avoid = avoid.cast<bool>();
+  options.partial = options.avoid || !limit.is_none();
+  if (py::isinstance<py::array>(limit)) {
+    options.limits = to_pointer<double>(limit);
+  } else if (!limit.is_none()) {
+    options.limit = options.sign() * limit.cast<double>();
+  }
+  return options;
+}
+
+Indices new_indices(Py_intptr_t size) {
+  const auto& numpy = py::detail::npy_api::get();
+  PyObject* array =
+      numpy.PyArray_NewFromDescr_(numpy.PyArray_Type_, py::dtype::of<int64_t>().release().ptr(), 1,
+                                  &size, nullptr, nullptr, 0, nullptr);
+  if (!array) throw py::error_already_set();
+  return py::reinterpret_steal<Indices>(array);
+}
+
+void Assignments::add(int64_t rows, int64_t cols, bool inverse) {
+  const auto append = [](py::list& results, int64_t size) {
+    Indices indices = new_indices(size);
+    results.append(indices);
+    return indices.mutable_data();
+  };
+  out.push_back({append(col_of_row, rows), inverse ? append(row_of_col, cols) : nullptr});
+}
+
 void* to_address(py::handle target) {
   if (target.is_none()) return nullptr;
   if (!py::isinstance<py::array>(target)) return reinterpret_cast<void*>(target.cast<uintptr_t>());

@@ -5,7 +5,9 @@
 #include <pybind11/pybind11.h>
 
 #include <optional>
+#include <vector>
 
+#include "assignment/problem.h"
 #include "common/batch.h"
 #include "common/threads.h"
 
@@ -19,6 +21,24 @@ std::optional<DType> dtype_of(const py::array& array);
 // `source` is a numpy array, or a tensor's (address, DType, shape, strides in elements).
 // Its last `rank` dimensions are one problem.
 Batch to_batch(py::handle source, int rank);
+
+// `to_batch` for cost matrices, whose sides have a limit.
+Batch to_matrices(py::handle source);
+
+// `settings` is a spread _settings.Settings, which must outlive the result.
+AssignOptions to_options(const py::tuple& settings);
+
+using Indices = py::array_t<int64_t>;
+// Quicker than py::array_t's constructor, which builds vectors for the shape and the strides.
+Indices new_indices(Py_intptr_t size);
+
+// The results of a list of problems.
+struct Assignments {
+  py::list col_of_row, row_of_col;
+  std::vector<Assignment> out;
+
+  void add(int64_t rows, int64_t cols, bool inverse);
+};
 
 // `target` is a C-contiguous numpy array, a tensor's address, or None for a null pointer.
 void* to_address(py::handle target);

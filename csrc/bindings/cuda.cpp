@@ -85,7 +85,7 @@ void relax(const Kernels& kernels, py::handle queue, py::handle cost, py::handle
 }  // namespace
 
 void bind_cuda(py::module_& module) {
-  py::class_<Kernels> kernels(module, "CudaKernels");
+  py::class_<Kernels> kernels(module, "CudaKernels", py::module_local());
   kernels.def(py::init([](uintptr_t table) { return *reinterpret_cast<const Kernels*>(table); }))
       .def("obstacle", [](const Kernels& self, int device) { return self.obstacle(device); })
       .def("upload", upload)
@@ -93,7 +93,7 @@ void bind_cuda(py::module_& module) {
       .def("hungarian_list", hungarian_list)
       .def("double_matching", double_matching)
       .def("relaxed_double_matching", relax);
-  kernels.attr("STATUSES") = cuda::kStatuses;
+  kernels.attr("STATUSES") = kStatuses;
   kernels.attr("MAX_SHORT_SIDE") = cuda::kMaxShortSide;
   kernels.attr("MAX_LONG_SIDE") = cuda::kMaxLongSide;
   kernels.attr("MAX_EXACT_SLOTS") = cuda::kMaxExactSlots;

@@ -5,12 +5,13 @@
 namespace occrl::bindings {
 
 void bind_assignment(py::module_& module);
+void bind_direct(py::module_& module);
 void bind_double_matching(py::module_& module);
 void bind_slot_attention(py::module_& module);
 void bind_cuda(py::module_& module);
 
 PYBIND11_MODULE(_core, module) {
-  py::enum_<DType>(module, "DType")
+  py::enum_<DType>(module, "DType", py::module_local())
       .value("float64", DType::kFloat64)
       .value("float32", DType::kFloat32)
       .value("float16", DType::kFloat16)
@@ -24,12 +25,17 @@ PYBIND11_MODULE(_core, module) {
       .value("uint16", DType::kUInt16)
       .value("uint8", DType::kUInt8)
       .value("bool", DType::kBool);
-  py::enum_<Status>(module, "Status")
+  py::enum_<Status>(module, "Status", py::module_local())
       .value("invalid", Status::kInvalid)
       .value("infeasible", Status::kInfeasible)
       .value("bad_count", Status::kBadCount)
-      .value("out_of_nodes", Status::kOutOfNodes);
-  py::enum_<Isa>(module, "Isa").value("scalar", Isa::kPortable).value("avx2", Isa::kAvx2);
+      .value("out_of_nodes", Status::kOutOfNodes)
+      .value("bad_limit", Status::kBadLimit)
+      .value("bad_index", Status::kBadIndex)
+      .value("too_many_pairs", Status::kTooManyPairs);
+  py::enum_<Isa>(module, "Isa", py::module_local())
+      .value("scalar", Isa::kPortable)
+      .value("avx2", Isa::kAvx2);
 
   module.def("supports", supports);
   module.def("active_isa", active_isa);
@@ -37,6 +43,7 @@ PYBIND11_MODULE(_core, module) {
   module.def("available_processors", available_processors);
   module.def("is_readable", [](const py::array& array) { return dtype_of(array).has_value(); });
   bind_assignment(module);
+  bind_direct(module);
   bind_double_matching(module);
   bind_slot_attention(module);
   bind_cuda(module);

@@ -34,7 +34,21 @@ struct Batch {
 };
 
 // occrl/matching/_errors.py turns these into exceptions.
-enum class Status { kOk, kInvalid, kInfeasible, kBadCount, kOutOfNodes, kInterrupted };
+enum class Status {
+  kOk,
+  kInvalid,
+  kInfeasible,
+  kBadCount,
+  kOutOfNodes,
+  kInterrupted,
+  kBadLimit,
+  kBadIndex,
+  kTooManyPairs,
+  // These two only pass between solvers.
+  kOverBudget,
+  kSwamped,
+};
+constexpr int kStatuses = 16;
 
 // Keeps the failure of lowest index, so that the error does not depend on the number of threads.
 class FirstFailure {
@@ -50,7 +64,6 @@ class FirstFailure {
   Status status() const { return any() ? Status(packed_.load() % kStatuses) : Status::kOk; }
 
  private:
-  static constexpr int64_t kStatuses = 8;
   std::atomic<int64_t> packed_{INT64_MAX};
 };
 

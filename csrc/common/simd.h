@@ -107,6 +107,18 @@ OCCRL_INLINE V vabs(V v) {
   return (V)((Mask<T>)v & std::numeric_limits<IntOf<T>>::max());
 }
 
+// Holds in the lanes where either is NaN.
+template <class V>
+OCCRL_INLINE Mask<LaneOf<V>> unordered(V a, V b) {
+#ifdef __AVX2__
+  if constexpr (std::is_same_v<V, Vec<float>>)
+    return (Mask<float>)_mm256_cmp_ps(a, b, _CMP_UNORD_Q);
+  if constexpr (std::is_same_v<V, Vec<double>>)
+    return (Mask<double>)_mm256_cmp_pd(a, b, _CMP_UNORD_Q);
+#endif
+  return (a != a) | (b != b);
+}
+
 // Bit i is set where lane i of a comparison holds.
 template <class M>
 OCCRL_INLINE uint32_t bits(M mask) {

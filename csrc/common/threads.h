@@ -27,6 +27,25 @@ class Interrupt {
   std::atomic<bool> seen_{false};
 };
 
+// Asks an Interrupt about once in a millisecond of work, which is counted in cells read.
+class Pulse {
+ public:
+  explicit Pulse(Interrupt& interrupt) : interrupt_(interrupt) {}
+
+  bool interrupted_after(int64_t cells) {
+    if ((cells_ += cells) < kCellsBetweenPolls) return false;
+    if (interrupt_.requested()) return true;  // and again at every later call
+    cells_ = 0;
+    return false;
+  }
+  bool interrupted() const { return interrupt_.seen(); }
+
+ private:
+  static constexpr int64_t kCellsBetweenPolls = 1 << 18;
+  Interrupt& interrupt_;
+  int64_t cells_ = 0;
+};
+
 struct Range {
   int64_t begin, end;
 };

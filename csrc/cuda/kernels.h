@@ -23,7 +23,6 @@ struct Queue {
 // Null to avoid bad problems. Otherwise it starts at INT64_MAX, and falls to the least
 // kStatuses * index + status of a problem that failed.
 using FailureWord = unsigned long long;
-constexpr int kStatuses = 8;
 
 // One problem's costs, of a floating-point dtype. Strides are in bytes.
 struct Matrix {

@@ -11,12 +11,13 @@ from occrl.matching import _hungarian_host as host
 from occrl.matching._backend import core
 from occrl.matching._cuda import Queue, readable
 from occrl.matching._errors import unsolvable
+from occrl.matching._settings import Settings, check_count_tensor, count_array
 from occrl.matching._tensors import view
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from occrl._core import Settings, Source
+    from occrl._core import Source
 
 # A problem's search is sequential, and one CPU core is quicker at it than one multiprocessor. So a
 # call that must wait for its answer anyway leaves a few large problems to the CPU.
@@ -79,8 +80,8 @@ def _address(tensor: Tensor | None) -> int | None:
 def _counts(name: str, counts: Any, leading: Sequence[int], queue: Queue) -> Any:
     """One count for each problem: a tensor if they are on a device, and otherwise an array."""
     if not isinstance(counts, Tensor) or counts.device.type != queue.device.type:
-        return host.count_array(name, counts, tuple(leading))
-    host.check_count_tensor(name, counts, leading)
+        return count_array(name, counts, tuple(leading))
+    check_count_tensor(name, counts, leading)
     dtype = torch.int32 if counts.dtype == torch.int32 else torch.int64
     return counts.to(queue.device, dtype).expand(leading)
 

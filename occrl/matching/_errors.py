@@ -9,6 +9,12 @@ from occrl.matching._backend import core
 _TEXTS = {
     core.Status.invalid: "matrix contains invalid numeric entries",
     core.Status.infeasible: "cost matrix is infeasible",
+    core.Status.bad_limit: "cost_limit is NaN",
+    core.Status.bad_index: "the sparse matrix is malformed: an index is out of range",
+    core.Status.too_many_pairs: (
+        "too many pairs are within the limit to be listed; tighten the limit, or merge identical "
+        "points or boxes"
+    ),
 }
 
 

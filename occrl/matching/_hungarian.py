@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from occrl.matching import _hungarian_host as host
-from occrl.matching._arrays import is_tensor, real_array
+from occrl.matching._arrays import is_ragged, is_sparse, is_tensor, real_array
 from occrl.matching._backend import core, thread_limit
 from occrl.matching._errors import avoids, unsolvable
+from occrl.matching._settings import Settings, checked_limit
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from occrl._core import Settings
-
 _solve_matrix = core.linear_sum_assignment
+_match_matrix = core.hungarian_matrix
 
 
 def linear_sum_assignment(
@@ -48,6 +47,10 @@ def linear_sum_assignment(
 
 
 def _as_matrix(value: Any) -> NDArray[Any]:
+    if type(value) is not np.ndarray and not is_tensor(value) and is_sparse(value):
+        raise TypeError(
+            "linear_sum_assignment needs a dense matrix; occrl.hungarian takes a sparse one"
+        )
     if is_tensor(value):
         try:
             matrix = value.numpy()
@@ -72,7 +75,7 @@ def hungarian(
     maximize: bool = False,
     num_rows: Any = None,
     num_cols: Any = None,
-    cost_limit: float | None = None,
+    cost_limit: Any = None,
     on_invalid: str = "raise",
     return_inverse: bool = False,
     threads: int | None = None,
@@ -100,12 +103,19 @@ def hungarian(
         Each row's column, int64 [..., n], or -1 where it has none: a tensor on the same device for
         a tensor, a list for a list of matrices, and otherwise a numpy array.
     """
-    settings = bool(maximize), avoids(on_invalid), _checked_limit(cost_limit)
+    if type(cost) is np.ndarray and num_rows is None and num_cols is None:
+        # One small matrix takes less time to solve than the checks below do.
+        result = _match_matrix(cost, maximize, cost_limit, on_invalid, return_inverse, threads)
+        if type(result) is core.Status:
+            raise unsolvable(result, 0, ())
+        if result is not None:
+            return result
+    settings = Settings(bool(maximize), avoids(on_invalid), checked_limit(cost_limit))
     if is_tensor(cost):
         from occrl.matching._hungarian_ops import solve_tensor
 
         result = solve_tensor(cost, num_rows, num_cols, settings, return_inverse, threads)
-    elif _is_ragged(cost):
+    elif is_ragged(cost):
         if num_rows is not None or num_cols is not None:
             raise ValueError(
                 "num_rows and num_cols describe a padded array, but cost is a list of matrices: "
@@ -118,22 +128,6 @@ def hungarian(
         limit = thread_limit(threads)
         result = host.solve(array, array.shape, num_rows, num_cols, settings, return_inverse, limit)
     return result if return_inverse else result[0]
-
-
-def _checked_limit(cost_limit: float | None) -> float | None:
-    if cost_limit is None:
-        return None
-    limit = float(cost_limit)
-    if math.isnan(limit):
-        raise ValueError("cost_limit is NaN")
-    return limit
-
-
-def _is_ragged(cost: Any) -> bool:
-    """Whether `cost` lists matrices, as opposed to being a nested list of numbers or of rows."""
-    return isinstance(cost, list | tuple) and (
-        not cost or any(getattr(item, "ndim", None) == 2 for item in cost)
-    )
 
 
 def _as_matrices(costs: Any) -> list[Any]:
@@ -149,7 +143,7 @@ def _as_matrices(costs: Any) -> list[Any]:
 def _solve_list(
     matrices: list[Any], settings: Settings, inverse: bool, threads: int | None
 ) -> tuple[Any, Any]:
-    if all(type(matrix) is np.ndarray for matrix in matrices):
+    if all(isinstance(matrix, np.ndarray) for matrix in matrices):
         return host.solve_list(matrices, settings, inverse, thread_limit(threads))
     from occrl.matching._hungarian_ops import solve_tensor_list
 

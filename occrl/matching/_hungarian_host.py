@@ -1,22 +1,24 @@
-"""Runs the CPU assignment kernels on host memory, and checks the counts of ragged batches."""
+"""Runs the CPU assignment kernels on dense costs in host memory."""
 
 from __future__ import annotations
 
+import math
+from fractions import Fraction
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from occrl.matching._arrays import is_tensor
+from occrl.matching._arrays import is_plain, plain_costs
 from occrl.matching._backend import core
 from occrl.matching._errors import unsolvable, which_problem
+from occrl.matching._settings import Settings, count_array, limit_array
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
     from numpy.typing import NDArray
-    from torch import Tensor
 
-    from occrl._core import Settings, Source
+    from occrl._core import Source
 
 
 def check_rank(shape: Sequence[int]) -> None:
@@ -24,39 +26,6 @@ def check_rank(shape: Sequence[int]) -> None:
         raise ValueError(
             f"expected a matrix (2-D array) or a batch of them, got a {len(shape)} array"
         )
-
-
-def check_counts(name: str, shape: Sequence[int], leading: Sequence[int]) -> None:
-    """Refuses counts that do not broadcast to the leading dimensions."""
-    pairs = zip(shape[::-1], leading[::-1], strict=False)
-    if len(shape) > len(leading) or any(size != 1 and size != full for size, full in pairs):
-        raise ValueError(
-            f"{name} has shape {tuple(shape)}, which does not broadcast to the cost's leading "
-            f"dimensions {tuple(leading)}"
-        )
-
-
-def check_count_tensor(name: str, counts: Tensor, leading: Sequence[int]) -> None:
-    """Checks what can be known of a tensor's counts without reading them."""
-    if "int" not in str(counts.dtype) and counts.numel():
-        raise TypeError(f"{name} must hold integers, got {counts.dtype}")
-    check_counts(name, counts.shape, leading)
-
-
-def count_array(name: str, counts: Any, leading: Sequence[int]) -> NDArray[np.int64] | None:
-    """One count for each problem, contiguous."""
-    if counts is None:
-        return None
-    given = np.asarray(counts.cpu() if is_tensor(counts) else counts)
-    if given.dtype.kind not in "iu" and given.size:
-        raise TypeError(f"{name} must hold integers, got {given.dtype}")
-    if given.shape != leading:
-        check_counts(name, given.shape, leading)
-    if given.dtype == np.uint64:
-        given = np.minimum(given, np.uint64(np.iinfo(np.int64).max))
-    result = np.empty(leading, np.int64)
-    result[...] = given
-    return result
 
 
 def failure_error(
@@ -90,6 +59,11 @@ def solve(
     leading = shape[:-2]
     rows = count_array("num_rows", num_rows, leading)
     cols = count_array("num_cols", num_cols, leading)
+    if isinstance(cost, np.ndarray) and not is_plain(cost):
+        cost, origin = plain_costs(cost, 2, settings.maximize, _counted(shape, rows, cols))
+        if origin is not None:
+            settings = moved(settings, origin.reshape(-1).tolist(), leading)
+    settings = settings.spread(leading)
     col_of_row = np.empty(shape[:-1], np.int64)
     row_of_col = np.empty((*leading, shape[-1]), np.int64) if inverse else None
     if failure := core.hungarian(cost, rows, cols, settings, threads, col_of_row, row_of_col):
@@ -98,10 +72,34 @@ def solve(
 
 
 def solve_list(
-    costs: list[Source], settings: Settings, inverse: bool, threads: int
+    costs: list[Any], settings: Settings, inverse: bool, threads: int
 ) -> tuple[list[NDArray[np.int64]], list[NDArray[np.int64]]]:
     """`solve` for matrices of different shapes. Without `inverse`, the second list is empty."""
-    col_of_row, row_of_col, failure = core.hungarian_list(costs, settings, threads, inverse)
+    leading = (len(costs),)
+    if not all(map(is_plain, costs)):
+        plain = [(c, None) if is_plain(c) else plain_costs(c, 2, settings.maximize) for c in costs]
+        costs = [cost for cost, _ in plain]
+        settings = moved(settings, [0 if at is None else int(at) for _, at in plain], leading)
+    *results, failure = core.hungarian_list(costs, settings.spread(leading), threads, inverse)
     if failure:
-        raise unsolvable(*failure, (len(costs),))
-    return col_of_row, row_of_col
+        raise unsolvable(*failure, leading)
+    return results[0], results[1]
+
+
+def moved(settings: Settings, origins: list[int], leading: Sequence[int]) -> Settings:
+    """The settings for problems whose costs have had these integers taken from them."""
+    if settings.limit is None or not any(origins):
+        return settings
+    limits = limit_array(settings.limit, leading).reshape(-1).tolist()
+    exact = [
+        float(Fraction(limit) - origin) if math.isfinite(limit) else limit
+        for limit, origin in zip(limits, origins, strict=True)
+    ]
+    return settings._replace(limit=np.reshape(exact, leading))
+
+
+def _counted(shape: Sequence[int], rows: Any, cols: Any) -> NDArray[np.bool_] | None:
+    if rows is None and cols is None:
+        return None
+    down = np.arange(shape[-2])[:, None] < (shape[-2] if rows is None else rows[..., None, None])
+    return down & (np.arange(shape[-1]) < (shape[-1] if cols is None else cols[..., None, None]))

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from occrl.matching import _cuda, _cuda_hungarian
 from occrl.matching import _hungarian_host as host
-from occrl.matching._tensors import needs_dispatch, on_host, real_tensor, tensor_threads, view
-
-if TYPE_CHECKING:
-    from occrl._core import Settings
+from occrl.matching._settings import Settings, check_broadcast, check_count_tensor
+from occrl.matching._tensors import (
+    host_source,
+    needs_dispatch,
+    on_host,
+    real_tensor,
+    tensor_threads,
+)
 
 
 def solve_tensor(
@@ -25,11 +29,15 @@ def solve_tensor(
 ) -> tuple[Tensor, Tensor | None]:
     cost = real_tensor(cost)
     host.check_rank(cost.shape)
-    if not needs_dispatch(cost):
+    if not needs_dispatch(cost, settings.limit if isinstance(settings.limit, Tensor) else None):
         return _solve(cost, num_rows, num_cols, settings, inverse, threads)
     rows = _count_tensor("num_rows", num_rows, cost)
     cols = _count_tensor("num_cols", num_cols, cost)
-    return _op(cost, rows, cols, *settings, threads)
+    if not settings.has_limits:
+        return _op(cost, rows, cols, *settings, threads)
+    limits = torch.as_tensor(settings.limit)
+    check_broadcast("cost_limit", limits.shape, cost.shape[:-2])
+    return _op(cost, rows, cols, settings.maximize, settings.avoid, None, threads, limits)
 
 
 def solve_tensor_list(
@@ -37,16 +45,21 @@ def solve_tensor_list(
 ) -> tuple[list[Any], list[Any]]:
     """Each result is of its own matrix's kind, so the list may mix devices and numpy arrays."""
     if needs_dispatch(*(cost for cost in costs if isinstance(cost, Tensor))):
+        each = [settings] * len(costs)
+        if settings.has_limits:
+            check_broadcast("cost_limit", settings.limit.shape, (len(costs),))
+            limits = torch.as_tensor(settings.limit).expand(len(costs))
+            each = [Settings(settings.maximize, settings.avoid, limit) for limit in limits]
         results = [
-            solve_tensor(torch.as_tensor(cost), None, None, settings, inverse, threads)
-            for cost in costs
+            solve_tensor(torch.as_tensor(cost), None, None, own, inverse, threads)
+            for cost, own in zip(costs, each, strict=True)
         ]
         return [result[0] for result in results], [result[1] for result in results]
     limit = tensor_threads(threads)
-    if queue := _queue_for_list(costs, avoid=settings[1]):
+    if queue := _queue_for_list(costs, settings.avoid):
         return _cuda_hungarian.solve_list(queue, list(map(real_tensor, costs)), settings, inverse)
     held = [on_host(real_tensor(cost)) if isinstance(cost, Tensor) else cost for cost in costs]
-    sources = [view(cost) if isinstance(cost, Tensor) else cost for cost in held]
+    sources = [host_source(cost) if isinstance(cost, Tensor) else cost for cost in held]
 
     def like_costs(arrays: list[Any]) -> list[Any]:
         return [
@@ -75,13 +88,13 @@ def _solve(
     threads: int | None,
 ) -> tuple[Tensor, Any]:
     limit = tensor_threads(threads)
-    if queue := _cuda.queue_for(cost, avoid := settings[1]):
+    if queue := _cuda.queue_for(cost, settings.avoid):
         short, long = sorted(cost.shape[-2:])
-        if _cuda_hungarian.suits(cost.shape[:-2].numel(), short, long, avoid):
+        if _cuda_hungarian.suits(cost.shape[:-2].numel(), short, long, settings.avoid):
             return _cuda_hungarian.solve(queue, cost, num_rows, num_cols, settings, inverse)
     held = on_host(cost)
     col_of_row, row_of_col = host.solve(
-        view(held), tuple(cost.shape), num_rows, num_cols, settings, inverse, limit
+        host_source(held), tuple(cost.shape), num_rows, num_cols, settings, inverse, limit
     )
     return (
         torch.from_numpy(col_of_row).to(cost.device),
@@ -94,7 +107,7 @@ def _count_tensor(name: str, counts: Any, cost: Tensor) -> Tensor | None:
         return None
     # torch.tensor, unlike as_tensor, keeps traced sizes symbolic.
     tensor = counts if isinstance(counts, Tensor) else torch.tensor(counts)
-    host.check_count_tensor(name, tensor, cost.shape[:-2])
+    check_count_tensor(name, tensor, cost.shape[:-2])
     return tensor.long()
 
 
@@ -107,11 +120,11 @@ def _op(
     avoid: bool,
     cost_limit: float | None,
     threads: int | None,
+    cost_limits: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     host.check_rank(cost.shape)
-    return _solve(
-        real_tensor(cost), num_rows, num_cols, (maximize, avoid, cost_limit), True, threads
-    )
+    settings = Settings(maximize, avoid, cost_limit if cost_limits is None else cost_limits)
+    return _solve(real_tensor(cost), num_rows, num_cols, settings, True, threads)
 
 
 @_op.register_fake
@@ -130,7 +143,11 @@ def _(
     cost: Tensor,
     num_rows: Tensor | None,
     num_cols: Tensor | None,
-    *settings: Any,
+    maximize: bool,
+    avoid: bool,
+    cost_limit: float | None,
+    threads: int | None,
+    cost_limits: Tensor | None = None,
 ) -> tuple[tuple[Tensor, Tensor], tuple[int, int]]:
     """The mapped dimension becomes the first leading one."""
     if in_dims[0] is None:
@@ -145,4 +162,5 @@ def _(
         return counts[(slice(None), *[None] * (cost.ndim - 2 - counts.ndim))]
 
     rows, cols = aligned(num_rows, in_dims[1]), aligned(num_cols, in_dims[2])
-    return _op(cost, rows, cols, *settings), (0, 0)
+    limits = None if cost_limits is None else aligned(cost_limits, in_dims[7])
+    return _op(cost, rows, cols, maximize, avoid, cost_limit, threads, limits), (0, 0)

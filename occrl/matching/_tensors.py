@@ -21,7 +21,10 @@ def real_tensor(tensor: torch.Tensor) -> torch.Tensor:
     if tensor.is_complex():
         raise TypeError(f"Cannot cast array data from {tensor.dtype} to a real dtype")
     if tensor.layout != torch.strided or tensor.is_nested:
-        raise TypeError("costs must be a dense tensor, not a sparse or nested one")
+        raise TypeError(
+            "costs must be a dense tensor, not a sparse or nested one; occrl.hungarian takes a "
+            "sparse one"
+        )
     if tensor.requires_grad:
         tensor = tensor.detach()
     return tensor if tensor.dtype in _DTYPES else tensor.float()
@@ -49,6 +52,11 @@ def on_host(tensor: torch.Tensor) -> torch.Tensor:
 def view(tensor: torch.Tensor) -> Source:
     """What the kernels need to read `tensor` in place."""
     return tensor.data_ptr(), _DTYPES[tensor.dtype], tensor.shape, tensor.stride()
+
+
+def host_source(tensor: torch.Tensor) -> Source:
+    """`view` for the CPU's kernels. 64-bit integers are an array, which `plain_costs` takes."""
+    return tensor.numpy() if tensor.dtype in (torch.int64, torch.uint64) else view(tensor)
 
 
 def tensor_threads(threads: int | None) -> int:

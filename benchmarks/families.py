@@ -1,0 +1,176 @@
+"""Families of cost matrices: those that users bring, and attempts to make the solver lose."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Family = Callable[[Generator, int, int], Array]
+
+
+def crowd(rng: Generator, rows: int, cols: int, new: float) -> tuple[Array, Array]:
+    """Two frames of boxes. The second jitters the first, replaces a share, and is shuffled."""
+    count = max(rows, cols)
+
+    def draw(boxes: int) -> Array:
+        corners = rng.uniform(0, 100 * count**0.5, (boxes, 2))
+        return np.hstack([corners, corners + rng.uniform(20, 60, (boxes, 2))])
+
+    before = draw(count)
+    after = before + np.tile(rng.normal(0, 3, (count, 2)), 2)
+    after[: int(new * count)] = draw(int(new * count))
+    return rng.permutation(before)[:rows], rng.permutation(after)[:cols]
+
+
+def iou_cost(a: Array, b: Array) -> Array:
+    """1 - IoU of boxes x1, y1, x2, y2."""
+    sides = np.minimum(a[:, None, 2:], b[:, 2:]) - np.maximum(a[:, None, :2], b[:, :2])
+    shared = sides.clip(0).prod(-1)
+    areas = [(boxes[:, 2:] - boxes[:, :2]).prod(-1) for boxes in (a, b)]
+    return 1 - shared / (areas[0][:, None] + areas[1] - shared)
+
+
+def uniform(rng: Generator, rows: int, cols: int) -> Array:
+    return rng.random((rows, cols))
+
+
+def euclidean(rng: Generator, rows: int, cols: int, apart: float = 0) -> Array:
+    return ((rng.random((rows, 1, 2)) - rng.random((cols, 2)) + apart) ** 2).sum(-1)
+
+
+def iou(rng: Generator, rows: int, cols: int, new: float) -> Array:
+    return iou_cost(*crowd(rng, rows, cols, new))
+
+
+def integers(rng: Generator, rows: int, cols: int, below: int) -> Array:
+    return rng.integers(0, below, (rows, cols))
+
+
+def biased(rng: Generator, rows: int, cols: int, by_row: float = 0, by_col: float = 0) -> Array:
+    biases = by_row * rng.random((rows, 1)) + by_col * rng.random(cols)
+    return rng.random((rows, cols)) + biases
+
+
+def offset_integers(rng: Generator, rows: int, cols: int) -> Array:
+    offsets = rng.integers(0, 100, (rows, 1)) + rng.integers(0, 100, cols)
+    return rng.integers(1, 100, (rows, cols)) + offsets
+
+
+def index_sum(rng: Generator, rows: int, cols: int) -> Array:
+    return np.add.outer(np.arange(rows), np.arange(cols))
+
+
+def machol_wien(rng: Generator, rows: int, cols: int) -> Array:
+    return np.outer(np.arange(rows), np.arange(cols))
+
+
+def low_rank(rng: Generator, rows: int, cols: int, rank: int) -> Array:
+    return rng.random((rows, rank)) @ rng.random((rank, cols))
+
+
+def cosine(rng: Generator, rows: int, cols: int, width: int, clip: float = 2) -> Array:
+    """Distances between embeddings and noisy copies of them, of which a fifth are new."""
+    count = max(rows, cols)
+    before = rng.normal(size=(count, width))
+    after = before + 0.5 * rng.normal(size=before.shape)
+    after[: count // 5] = rng.normal(size=(count // 5, width))
+    a, b = (rng.permutation(x / np.linalg.norm(x, axis=1, keepdims=True)) for x in (before, after))
+    return np.minimum(1 - a[:rows] @ b[:cols].T, clip)
+
+
+def negated_counts(rng: Generator, rows: int, cols: int, mean: float) -> Array:
+    return -rng.poisson(mean, (rows, cols))
+
+
+def constant(rng: Generator, rows: int, cols: int) -> Array:
+    return np.ones((rows, cols))
+
+
+def planted(rng: Generator, rows: int, cols: int) -> Array:
+    return 1 + rng.random((rows, cols)) - np.eye(rows, cols)
+
+
+def grid(rng: Generator, rows: int, cols: int) -> Array:
+    side = int(max(rows, cols) ** 0.5)
+    return np.abs(rng.integers(0, side, (rows, 1, 2)) - rng.integers(0, side, (cols, 2))).sum(-1)
+
+
+def line(rng: Generator, rows: int, cols: int) -> Array:
+    return np.abs(rng.random((rows, 1)) - rng.random(cols))
+
+
+def heavy_tails(rng: Generator, rows: int, cols: int) -> Array:
+    return np.exp(4 * rng.normal(size=(rows, cols)))
+
+
+def gated(rng: Generator, rows: int, cols: int, gate: float, kept: float) -> Array:
+    """Distances, of which the nearest are kept. A twentieth of the rows lose all of theirs."""
+    cost = euclidean(rng, rows, cols) ** 0.5
+    cost[cost > np.quantile(cost, kept)] = gate
+    cost[rng.random(rows) < 0.05] = gate
+    return cost
+
+
+def forbidden(rng: Generator, rows: int, cols: int, share: float) -> Array:
+    """A hidden matching stays allowed, so that the problem is feasible."""
+    allowed = (rng.random((rows, cols)) > share) | rng.permutation(np.eye(rows, cols, dtype=bool))
+    return np.where(allowed, rng.random((rows, cols)), np.inf)
+
+
+def dummy_columns(rng: Generator, rows: int, cols: int) -> Array:
+    """A tracker's costs, padded by hand so that a row may stay unmatched."""
+    cost = np.full((rows, cols), 0.8)
+    cost[:, : cols // 2] = iou(rng, rows, cols // 2, 0.2)
+    return cost
+
+
+def with_one_inf(family: Family) -> Family:
+    def make(rng: Generator, rows: int, cols: int) -> Array:
+        cost = family(rng, rows, cols).astype(float)
+        cost[rng.integers(rows), rng.integers(cols)] = np.inf
+        return cost
+
+    return make
+
+
+FAMILIES: dict[str, Family] = {
+    "Uniform": uniform,
+    "Squared distances": euclidean,
+    "Clouds apart": partial(euclidean, apart=0.5),
+    "Distances on a line": line,
+    "L1 distances on a grid": grid,
+    "1 − IoU, none new": partial(iou, new=0),
+    "1 − IoU, 20% new": partial(iou, new=0.2),
+    "1 − IoU, 50% new": partial(iou, new=0.5),
+    "1 − IoU, one inf": with_one_inf(partial(iou, new=0.2)),
+    "1 − IoU with dummy columns": dummy_columns,
+    "Cosine distances": partial(cosine, width=32),
+    "Cosine distances, clipped": partial(cosine, width=32, clip=0.4),
+    "Cosine distances, a third unclipped": partial(cosine, width=8, clip=0.8),
+    "Gated at 1e5, 2% kept": partial(gated, gate=1e5, kept=0.02),
+    "Gated at 1e9, 40% kept": partial(gated, gate=1e9, kept=0.4),
+    "Half inf": partial(forbidden, share=0.5),
+    "98% inf": partial(forbidden, share=0.98),
+    "Biased columns": partial(biased, by_col=10),
+    "Biased columns, one inf": with_one_inf(partial(biased, by_col=10)),
+    "Biased rows": partial(biased, by_row=10),
+    "Biased rows and columns": partial(biased, by_row=10, by_col=10),
+    "i + j": index_sum,
+    "i + j, one inf": with_one_inf(index_sum),
+    "Integers with offsets": offset_integers,
+    "Integers, 0 to 1": partial(integers, below=2),
+    "Integers, 0 to 99": partial(integers, below=100),
+    "Integers, 0 to 999": partial(integers, below=1000),
+    "Negated counts, 99% zero": partial(negated_counts, mean=0.01),
+    "Negated counts, 74% zero": partial(negated_counts, mean=0.3),
+    "Constant": constant,
+    "Planted diagonal": planted,
+    "Heavy tails": heavy_tails,
+    "Machol-Wien": machol_wien,
+    "Rank one": partial(low_rank, rank=1),
+    "Rank four": partial(low_rank, rank=4),
+}

@@ -1,0 +1,154 @@
+// Solves dense costs, spending on a better start only when the searches show that it is needed.
+//
+//   1. Each row claims its cheapest column. Easy costs end here, after one pass.
+//   2. The rows that wait are matched by shortest paths.
+//   3. If those grow long, a second attempt starts from estimated prices: first the columns' least
+//      costs, then an auction's. No start suits all costs, so the second attempt has a budget. Past
+//      that the two take turns, and the first to finish wins.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "assignment/auction.h"
+#include "assignment/magnitudes.h"
+#include "assignment/shortest_paths.h"
+
+namespace occrl::OCCRL_ISA {
+
+template <class Real>
+class DenseSolver {
+ public:
+  struct Options {
+    bool partial = false;  // Match as many rows as can be, instead of failing.
+    bool tamed = false;    // No more can be done about huge costs, so never give kSwamped for them.
+    bool from_zero = false;  // Estimate no prices.
+  };
+
+  explicit DenseSolver(Pulse& pulse) : pulse_(pulse) {}
+
+  // kSwamped asks for the same costs again, tamed and in double.
+  Status solve(const Dense<Real>& cost, Options options) {
+    options_ = options;
+    Paths& plain = *(result_ = &plain_.emplace(cost, false, options.partial, state_, scratch_));
+    if (!plain.claim_cheapest(pulse_)) return Status::kInvalid;
+    if (pulse_.interrupted()) return Status::kInterrupted;
+    if (plain.waiting_count == 0) return Status::kOk;
+    bool safe = true;
+    for (int row = 0; row < cost.rows; ++row) {
+      safe &= (std::abs(plain.row_least[row]) < kSafeMagnitude<Real>) |
+              (plain.row_least[row] == kInf<Real>);
+    }
+    const Status status = safe ? search() : Status::kSwamped;
+    if (status != Status::kOk && status != Status::kInfeasible) return status;
+    const bool complete = status == Status::kOk && result_->complete();
+    if (!options.tamed) {
+      // A sum that overflowed looks like a forbidden cell.
+      if (!complete && largest_below(cost, kInf<Real>) > kSafeMagnitude<Real>)
+        return Status::kSwamped;
+      if (status == Status::kOk && is_swamped<Real>(*result_, result_->scale()))
+        return Status::kSwamped;
+    }
+    return status != Status::kOk || complete ? status : settle_contested();
+  }
+
+  // Its prices are optimal if every row was matched.
+  const Pairing<Real>& result() const { return *result_; }
+
+ private:
+  using Paths = ShortestPaths<Real>;
+  static constexpr int kRowsWorthAuction = 80;
+  static_assert(kRowsWorthAuction > kNarrow * kLanes<Real>);
+  // In steps for each row of the problem. Searches lengthen, so a forecast of kLong is more than an
+  // auction takes.
+  static constexpr int kLong = 10, kBudget = 24, kTurn = 4;
+
+  Status search() {
+    Paths& plain = *plain_;
+    const int rows = plain.cost.rows, cols = plain.cost.cols;
+    if (options_.from_zero || cols - rows > rows / 4) return plain.match_rows(pulse_);
+    // By chance alone, 37% of the rows of a square problem wait.
+    const bool crowded = plain.waiting_count > rows / 2 + 2;
+    if (rows < kRowsWorthAuction) {
+      if (rows == cols && crowded) plain.reduce_columns(pulse_);
+      if (rows == cols && !crowded && plain.waiting_count > rows / 8 + 2)
+        plain.raise_free_columns(pulse_);
+      return plain.match_rows(pulse_);
+    }
+    const auto until_long = [&](Paths& paths) {
+      return paths.match_rows(pulse_, [&] { return paths.forecast() > kLong * rows; });
+    };
+    if (!crowded || rows < cols) {
+      if (rows == cols && plain.waiting_count > rows / 8) plain.raise_free_columns(pulse_);
+      if (const Status status = until_long(plain); status != Status::kOverBudget) return status;
+    }
+
+    Paths& primed = *(result_ = &primed_.emplace(plain.cost, true, options_.partial, primed_state_,
+                                                 primed_scratch_));
+    std::copy_n(plain.row_least, rows, primed.row_least);
+    if (crowded) {
+      primed.reduce_columns(pulse_);
+      if (const Status status = until_long(primed); status != Status::kOverBudget) return status;
+    }
+    // Hidden columns are hidden for one matching only.
+    const Real* const known = crowded ? primed.price : plain.price;
+    for (int col = 0; col < cols; ++col)
+      primed.price[col] = known[col] > -kInf<Real> ? known[col] : 0;
+    Auction<Real>(primed).run(pulse_);
+    primed.restart(), primed.rewind();
+    for (int64_t steps = int64_t{kBudget} * rows;; steps = int64_t{kTurn} * rows) {
+      const int64_t end = result_->steps_taken() + steps;
+      const Status status =
+          result_->match_rows(pulse_, [&] { return result_->steps_taken() > end; });
+      if (status != Status::kOverBudget) return status;
+      result_ = result_ == &primed ? &plain : &primed;
+    }
+  }
+
+  // The search matched as many rows as can be, but left out those that came last. Every largest
+  // matching gives the contested columns to the rows that want only them (Dulmage and Mendelsohn),
+  // so the cheapest is found by letting those columns choose their rows. This needs no large
+  // penalty, which would cost precision. The other rows have columns to spare, so their matching
+  // stands only if it started from zero prices.
+  Status settle_contested() {
+    Paths& paths = *result_;
+    std::vector<int> rows[2], cols[2];  // the rest, and the contested
+    for (int row = 0; row < paths.cost.rows; ++row) {
+      const int col = paths.col_of_row[row];
+      rows[col < 0 || paths.is_contested(col)].push_back(row);
+    }
+    for (int col = 0; col < paths.cost.cols; ++col) cols[paths.is_contested(col)].push_back(col);
+    for (const int row : rows[1]) paths.col_of_row[row] = -1;
+    const Status status = solve_block(rows[1], cols[1]);
+    return status != Status::kOk || paths.starts_from_zero ? status : solve_block(rows[0], cols[0]);
+  }
+
+  // Matches the shorter side of a part of the costs, which is known to be possible.
+  Status solve_block(const std::vector<int>& rows, const std::vector<int>& cols) {
+    if (rows.empty() || cols.empty()) return Status::kOk;
+    const int height = static_cast<int>(rows.size()), width = static_cast<int>(cols.size());
+    const bool tall = height > width;
+    Arena memory;
+    OwnedDense<Real> block(std::min(height, width), std::max(height, width), memory);
+    for (int i = 0; i < height; ++i) {
+      const Real* values = result_->cost.row(rows[i]);
+      for (int j = 0; j < width; ++j) *(tall ? block.at(j, i) : block.at(i, j)) = values[cols[j]];
+      if (pulse_.interrupted_after(width)) return Status::kInterrupted;
+    }
+    DenseSolver part(pulse_);
+    const Status status = part.solve(block, {false, options_.tamed, options_.from_zero});
+    for (int k = 0; status == Status::kOk && k < block.rows; ++k) {
+      const int partner = part.result().col_of_row[k];
+      result_->col_of_row[rows[tall ? partner : k]] = cols[tall ? k : partner];
+    }
+    return status;
+  }
+
+  Pulse& pulse_;
+  Options options_;
+  Arena state_, scratch_, primed_state_, primed_scratch_;
+  std::optional<Paths> plain_, primed_;
+  Paths* result_ = nullptr;
+};
+
+}  // namespace occrl::OCCRL_ISA

@@ -1,0 +1,129 @@
+// Prepares a graph for the search: its magnitudes, its size, and which side does the searching.
+#include "sparse/graph.h"
+
+#include <numeric>
+
+#include "common/levels.h"
+#include "sparse/paths.h"
+
+namespace occrl {
+namespace {
+
+constexpr double kInfinity = SparsePaths::kInfinity;
+
+// Shrinks huge costs, the limit among them, and gives the new limit.
+double tame(Graph& graph, double limit, Pulse& pulse) {
+  const auto each_cost = [&](auto visit) {
+    if (pulse.interrupted_after(graph.edges.size())) return;
+    for (const Edge& edge : graph.edges) visit(edge.cost);
+    if (limit < kInfinity) visit(limit);
+  };
+  double finest = kInfinity, largest = 0;
+  each_cost([&](double cost) {
+    finest = std::min(finest, cost == 0 ? kInfinity : std::fabs(cost));
+    largest = std::max(largest, std::fabs(cost));
+  });
+  if (largest < std::min(finest * kSwampingRatio<double>, kSafeMagnitude<double> * 0x1p-32))
+    return limit;
+  const Levels levels = levels_of(each_cost, std::min(graph.rows, graph.cols));
+  if (levels.changes_nothing()) return limit;
+  for (Edge& edge : graph.edges) edge.cost = levels(edge.cost);
+  return levels(limit);
+}
+
+// Numbers the columns that have edges, and gives the old number of each.
+Array<int32_t> drop_empty_columns(Graph& graph) {
+  Array<int32_t> kept;
+  for (const Edge& edge : graph.edges) kept.push_back(edge.col);
+  std::sort(kept.begin(), kept.end());
+  kept.erase(std::unique(kept.begin(), kept.end()), kept.end());
+  for (Edge& edge : graph.edges) {
+    edge.col =
+        static_cast<int32_t>(std::lower_bound(kept.begin(), kept.end(), edge.col) - kept.begin());
+  }
+  graph.cols = static_cast<int32_t>(kept.size());
+  return kept;
+}
+
+// The part of a graph in some of its rows, transposed.
+template <class Wanted>
+Graph transpose(const Graph& graph, Wanted wanted, Pulse& pulse) {
+  Graph turned;
+  turned.rows = graph.cols, turned.cols = graph.rows;
+  turned.start.assign(turned.rows + 2, 0);
+  const auto each_edge = [&](auto visit) {
+    for (int32_t row = 0; row < graph.rows; ++row) {
+      if (pulse.interrupted_after(graph.start[row + 1] - graph.start[row] + 1)) return;
+      if (!wanted(row)) continue;
+      for (int64_t k = graph.start[row]; k < graph.start[row + 1]; ++k) visit(row, graph.edges[k]);
+    }
+  };
+  each_edge([&](int32_t, const Edge& edge) { ++turned.start[edge.col + 2]; });
+  std::partial_sum(turned.start.begin(), turned.start.end(), turned.start.begin());
+  turned.edges.resize(turned.start.back());
+  each_edge([&](int32_t row, const Edge& edge) {
+    turned.edges[turned.start[edge.col + 1]++] = {edge.cost, row};
+  });
+  return turned;
+}
+
+Status search(const Graph& graph, const GraphOptions& options, Pulse& pulse,
+              Array<int32_t>& col_of_row);
+
+// Lets the columns choose among some of the rows.
+template <class Wanted>
+Status search_from_columns(const Graph& graph, Wanted wanted, const GraphOptions& options,
+                           Pulse& pulse, Array<int32_t>& col_of_row) {
+  const Graph turned = transpose(graph, wanted, pulse);
+  if (pulse.interrupted()) return Status::kInterrupted;
+  Array<int32_t> row_of_col;
+  const Status status = search(turned, options, pulse, row_of_col);
+  if (status != Status::kOk) return status;
+  for (int32_t row = 0; row < graph.rows; ++row) {
+    if (wanted(row)) col_of_row[row] = -1;
+  }
+  for (int32_t col = 0; col < graph.cols; ++col) {
+    if (row_of_col[col] >= 0) col_of_row[row_of_col[col]] = col;
+  }
+  return status;
+}
+
+// Contested columns choose their rows, as in settle_contested of assignment/dense_solver.h.
+Status search(const Graph& graph, const GraphOptions& options, Pulse& pulse,
+              Array<int32_t>& col_of_row) {
+  SparsePaths paths(graph, options.limit, col_of_row);
+  paths.claim_cheapest(pulse);
+  const Status status = paths.match_rows(options.partial, options.budget, pulse);
+  if (status != Status::kOk || paths.complete()) return status;
+  bool any_contested = false;
+  for (int32_t col = 0; col < graph.cols; ++col) any_contested |= paths.is_contested(col);
+  if (!any_contested) return status;
+  const auto wanted = [&](int32_t row) {
+    return col_of_row[row] < 0 || paths.is_contested(col_of_row[row]);
+  };
+  return search_from_columns(graph, wanted, options, pulse, col_of_row);
+}
+
+}  // namespace
+
+Status match_graph(Graph& graph, const GraphOptions& given, Pulse& pulse,
+                   Array<int32_t>& col_of_row) {
+  const bool tall = graph.rows > graph.cols;
+  const auto edges = static_cast<int64_t>(graph.edges.size());
+  const bool full = given.limit == kInfinity && !given.partial;
+  if (full && edges < std::min(graph.rows, graph.cols)) return Status::kInfeasible;
+  GraphOptions options = given;
+  if (edges > 0) options.limit = tame(graph, given.limit, pulse);
+  Array<int32_t> kept;
+  if (graph.cols > 16 * edges + 4096) kept = drop_empty_columns(graph);
+  col_of_row.assign(graph.rows, -1);
+  const Status status = tall && options.limit == kInfinity
+                            ? search_from_columns(
+                                  graph, [](int32_t) { return true; }, options, pulse, col_of_row)
+                            : search(graph, options, pulse, col_of_row);
+  if (status != Status::kOk || kept.empty()) return status;
+  for (int32_t& col : col_of_row) col = col < 0 ? col : kept[col];
+  return status;
+}
+
+}  // namespace occrl
