@@ -25,6 +25,7 @@ set(SOURCES
   csrc/common/threads.cpp
   csrc/slot_attention/host.cpp
   csrc/sparse/graph.cpp
+  csrc/sparse/sparse.cpp
 )
 # Compiled once per instruction set, each time into the namespace OCCRL_ISA.
 set(KERNELS
@@ -37,6 +38,7 @@ set(BINDINGS
   csrc/bindings/convert.cpp
   csrc/bindings/assignment.cpp
   csrc/bindings/direct.cpp
+  csrc/bindings/sparse.cpp
   csrc/bindings/double_matching.cpp
   csrc/bindings/slot_attention.cpp
   csrc/bindings/cuda.cpp

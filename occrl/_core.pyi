@@ -4,6 +4,7 @@ from typing import Any, ClassVar, TypeAlias
 from numpy.typing import NDArray
 
 from occrl.matching._cuda import Queue
+from occrl.matching._entries import Entries
 from occrl.matching._settings import Settings
 
 # A numpy array, or a tensor's address, dtype, shape and strides in elements.
@@ -63,6 +64,24 @@ def hungarian(
 def hungarian_list(
     costs: list[Source], settings: Settings, threads: int, inverse: bool, /
 ) -> tuple[list[NDArray[Any]], list[NDArray[Any]], Failure | None]: ...
+def hungarian_sparse(
+    costs: list[Entries], settings: Settings, threads: int, inverse: bool, /
+) -> tuple[list[NDArray[Any]], list[NDArray[Any]], Failure | None]: ...
+def match_nearby(
+    first: list[NDArray[Any]],
+    second: list[NDArray[Any]],
+    boxes: bool,
+    settings: Settings,
+    threads: int,
+    inverse: bool,
+    /,
+) -> tuple[list[NDArray[Any]], list[NDArray[Any]], Failure | None]: ...
+def assignment_duals(
+    cost: Source, maximize: bool, threads: int, col_of_row: Target, u: Target, v: Target, /
+) -> Failure | None: ...
+def k_best(
+    cost: Source, maximize: bool, k: int, threads: int, col_of_row: Target, totals: Target, /
+) -> Failure | None: ...
 def hungarian_matrix(
     cost: object,
     maximize: object,

@@ -21,14 +21,14 @@ OCCRL_DECLARE_KERNEL(void assign_list(const Matrix* costs, const Assignment* out
 OCCRL_DECLARE_KERNEL(Status assign_one(const Matrix& cost, Assignment out,
                                        const AssignOptions& options, Interrupt& interrupt))
 
-// `out` is [rows], and the duals are [rows] and [cols].
-OCCRL_DECLARE_KERNEL(Status assign_with_duals(const Matrix& cost, bool maximize, Assignment out,
-                                              double* row_duals, double* col_duals,
-                                              Interrupt& interrupt))
+// `col_of_row` and `row_duals` are [count, rows], and `col_duals` is [count, cols].
+OCCRL_DECLARE_KERNEL(void assign_with_duals(const Batch& costs, bool maximize, int64_t* col_of_row,
+                                            double* row_duals, double* col_duals, int threads,
+                                            Interrupt& interrupt, FirstFailure& failure))
 
-// The `k` best matchings, best first: `col_of_row` is [k, rows], and `totals` is [k].
-OCCRL_DECLARE_KERNEL(Status rank_matchings(const Matrix& cost, bool maximize, int64_t k,
-                                           int64_t* col_of_row, double* totals,
-                                           Interrupt& interrupt))
+// The `k` best matchings, best first: `col_of_row` is [count, k, rows], and `totals` is [count, k].
+OCCRL_DECLARE_KERNEL(void rank_matchings(const Batch& costs, bool maximize, int64_t k,
+                                         int64_t* col_of_row, double* totals, int threads,
+                                         Interrupt& interrupt, FirstFailure& failure))
 
 }  // namespace occrl

@@ -1,5 +1,6 @@
 // Shares problems between threads, and sends each to the lanes or to the general matcher.
 #include "assignment/assignment.h"
+#include "assignment/duals.h"
 #include "assignment/matcher.h"
 #include "assignment/subset_lanes.h"
 
@@ -70,19 +71,14 @@ void assign_in_lanes(const Batch& costs, Assignment out, const AssignOptions& op
   });
 }
 
-// `solve(matcher, index)` gives each problem's status. Chunks go out in order and are finished, so
-// stopping at a failure still finds the first.
+// `solve(matcher, index)` gives each problem's status.
 template <class Solve>
 void assign_each(int64_t count, int64_t cells, const AssignOptions& options, int threads,
                  Interrupt& interrupt, FirstFailure& failure, Solve solve) {
-  parallel_chunks(count, chunk_size(cells), threads, interrupt, [&](Chunks& chunks) {
-    Matcher matcher(options, interrupt);
-    for (Range range; !failure.any() && chunks.next(range);) {
-      for (int64_t index = range.begin; index < range.end; ++index) {
-        const Status status = solve(matcher, index);
-        if (status != Status::kOk) failure.record(index, status);
-      }
-    }
+  parallel_problems(count, chunk_size(cells), threads, interrupt, failure, [&] {
+    return [&, matcher = Matcher(options, interrupt)](int64_t index) mutable {
+      return solve(matcher, index);
+    };
   });
 }
 
@@ -132,6 +128,31 @@ Status assign_one(const Matrix& cost, Assignment out, const AssignOptions& optio
                   Interrupt& interrupt) {
   out.clear(cost.rows, cost.cols);
   return Matcher(options, interrupt).solve(cost, out, options.limit);
+}
+
+void assign_with_duals(const Batch& costs, bool maximize, int64_t* col_of_row, double* row_duals,
+                       double* col_duals, int threads, Interrupt& interrupt,
+                       FirstFailure& failure) {
+  const int64_t rows = costs.shape[0], cols = costs.shape[1];
+  parallel_problems(costs.count, chunk_size(rows * cols), threads, interrupt, failure, [&] {
+    return [&, pulse = Pulse(interrupt)](int64_t index) mutable {
+      const Assignment out{col_of_row + index * rows, nullptr};
+      double *const u = row_duals + index * rows, *const v = col_duals + index * cols;
+      out.clear(rows, cols), std::fill_n(u, rows, 0), std::fill_n(v, cols, 0);
+      return solve_with_duals(Matrix::of(costs, index), maximize ? -1 : 1, out, u, v, pulse);
+    };
+  });
+}
+
+void rank_matchings(const Batch& costs, bool maximize, int64_t k, int64_t* col_of_row,
+                    double* totals, int threads, Interrupt& interrupt, FirstFailure& failure) {
+  const int64_t rows = costs.shape[0], chunk = chunk_size(rows * costs.shape[1]) / (k + 1);
+  parallel_problems(costs.count, chunk, threads, interrupt, failure, [&] {
+    return [&, pulse = Pulse(interrupt)](int64_t index) mutable {
+      return rank(Matrix::of(costs, index), maximize ? -1 : 1, k, col_of_row + index * k * rows,
+                  totals + index * k, pulse);
+    };
+  });
 }
 
 }  // namespace occrl::OCCRL_ISA

@@ -16,21 +16,20 @@
 
 namespace occrl::OCCRL_ISA {
 
+// What has been done about huge costs. Tamed ones are never reported as swamping the rest.
+enum class Care { kNone, kTamed, kTamedFromZero };
+
 template <class Real>
 class DenseSolver {
  public:
-  struct Options {
-    bool partial = false;  // Match as many rows as can be, instead of failing.
-    bool tamed = false;    // No more can be done about huge costs, so never give kSwamped for them.
-    bool from_zero = false;  // Estimate no prices.
-  };
-
   explicit DenseSolver(Pulse& pulse) : pulse_(pulse) {}
 
-  // kSwamped asks for the same costs again, tamed and in double.
-  Status solve(const Dense<Real>& cost, Options options) {
-    options_ = options;
-    Paths& plain = *(result_ = &plain_.emplace(cost, false, options.partial, state_, scratch_));
+  // With `partial`, it matches as many rows as can be, instead of failing. kSwamped asks for the
+  // same costs again, tamed and in double.
+  Status solve(const Dense<Real>& cost, Care care, bool partial = false) {
+    if (pulse_.interrupted()) return Status::kInterrupted;  // The costs may be half copied.
+    care_ = care, partial_ = partial;
+    Paths& plain = *(result_ = &plain_.emplace(cost, false, partial, state_, scratch_));
     if (!plain.claim_cheapest(pulse_)) return Status::kInvalid;
     if (pulse_.interrupted()) return Status::kInterrupted;
     if (plain.waiting_count == 0) return Status::kOk;
@@ -42,7 +41,7 @@ class DenseSolver {
     const Status status = safe ? search() : Status::kSwamped;
     if (status != Status::kOk && status != Status::kInfeasible) return status;
     const bool complete = status == Status::kOk && result_->complete();
-    if (!options.tamed) {
+    if (care == Care::kNone) {
       // A sum that overflowed looks like a forbidden cell.
       if (!complete && largest_below(cost, kInf<Real>) > kSafeMagnitude<Real>)
         return Status::kSwamped;
@@ -66,7 +65,7 @@ class DenseSolver {
   Status search() {
     Paths& plain = *plain_;
     const int rows = plain.cost.rows, cols = plain.cost.cols;
-    if (options_.from_zero || cols - rows > rows / 4) return plain.match_rows(pulse_);
+    if (care_ == Care::kTamedFromZero || cols - rows > rows / 4) return plain.match_rows(pulse_);
     // By chance alone, 37% of the rows of a square problem wait.
     const bool crowded = plain.waiting_count > rows / 2 + 2;
     if (rows < kRowsWorthAuction) {
@@ -83,8 +82,8 @@ class DenseSolver {
       if (const Status status = until_long(plain); status != Status::kOverBudget) return status;
     }
 
-    Paths& primed = *(result_ = &primed_.emplace(plain.cost, true, options_.partial, primed_state_,
-                                                 primed_scratch_));
+    Paths& primed =
+        *(result_ = &primed_.emplace(plain.cost, true, partial_, primed_state_, primed_scratch_));
     std::copy_n(plain.row_least, rows, primed.row_least);
     if (crowded) {
       primed.reduce_columns(pulse_);
@@ -136,7 +135,7 @@ class DenseSolver {
       if (pulse_.interrupted_after(width)) return Status::kInterrupted;
     }
     DenseSolver part(pulse_);
-    const Status status = part.solve(block, {false, options_.tamed, options_.from_zero});
+    const Status status = part.solve(block, care_);
     for (int k = 0; status == Status::kOk && k < block.rows; ++k) {
       const int partner = part.result().col_of_row[k];
       result_->col_of_row[rows[tall ? partner : k]] = cols[tall ? k : partner];
@@ -145,7 +144,8 @@ class DenseSolver {
   }
 
   Pulse& pulse_;
-  Options options_;
+  Care care_ = Care::kNone;
+  bool partial_ = false;
   Arena state_, scratch_, primed_state_, primed_scratch_;
   std::optional<Paths> plain_, primed_;
   Paths* result_ = nullptr;

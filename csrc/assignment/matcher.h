@@ -109,27 +109,27 @@ class Matcher {
     OwnedDense<double> cost = copy_dense(source, reading<double>(), costs_, pulse_);
     if (options_.avoid) replace_invalid(cost, limit_as<double>(limit_));
     tame(cost, pulse_);
-    return run(in_double_, cost, true, source, out);
+    return run(in_double_, cost, Care::kTamed, source, out);
   }
 
   template <class Real>
   Status solve_as_it_is(DenseSolver<Real>& solver, const Matrix& source, Assignment out) {
     if (can_borrow<Real>(source) && reading<Real>().changes_nothing()) {
-      const Status status = run(solver, borrow_dense<Real>(source, costs_), false, source, out);
+      const Status status =
+          run(solver, borrow_dense<Real>(source, costs_), Care::kNone, source, out);
       if (status != Status::kInvalid || !options_.avoid) return status;
     }
     OwnedDense<Real> cost = copy_dense(source, reading<Real>(), costs_, pulse_);
-    const Status status = run(solver, cost, false, source, out);
+    const Status status = run(solver, cost, Care::kNone, source, out);
     if (status != Status::kInvalid || !options_.avoid) return status;
     replace_invalid(cost, limit_as<Real>(limit_));
-    return run(solver, cost, false, source, out);
+    return run(solver, cost, Care::kNone, source, out);
   }
 
   template <class Real>
-  Status run(DenseSolver<Real>& solver, const Dense<Real>& cost, bool tamed, const Matrix& source,
+  Status run(DenseSolver<Real>& solver, const Dense<Real>& cost, Care care, const Matrix& source,
              Assignment out) {
-    if (pulse_.interrupted()) return Status::kInterrupted;
-    const Status status = solver.solve(cost, {options_.partial, tamed});
+    const Status status = solver.solve(cost, care, options_.partial);
     if (status == Status::kOk) {
       write_pairs(source, solver.result().col_of_row, out, options_.sign(), limit_);
     }

@@ -36,11 +36,37 @@ py::tuple hungarian_list(const py::list& sources, const py::tuple& settings, int
   return py::make_tuple(results.col_of_row, results.row_of_col, to_python(failure));
 }
 
+py::object assignment_duals(py::handle cost, bool maximize, int threads, py::handle col_of_row,
+                            py::handle row_duals, py::handle col_duals) {
+  const Batch costs = to_matrices(cost);
+  auto* const cols = to_pointer<int64_t>(col_of_row);
+  auto *const u = to_pointer<double>(row_duals), *const v = to_pointer<double>(col_duals);
+  FirstFailure failure;
+  run_interruptibly([&](Interrupt& interrupt) {
+    OCCRL_KERNEL(assign_with_duals)(costs, maximize, cols, u, v, threads, interrupt, failure);
+  });
+  return to_python(failure);
+}
+
+py::object k_best(py::handle cost, bool maximize, int64_t k, int threads, py::handle col_of_row,
+                  py::handle totals) {
+  const Batch costs = to_matrices(cost);
+  auto* const cols = to_pointer<int64_t>(col_of_row);
+  auto* const sums = to_pointer<double>(totals);
+  FirstFailure failure;
+  run_interruptibly([&](Interrupt& interrupt) {
+    OCCRL_KERNEL(rank_matchings)(costs, maximize, k, cols, sums, threads, interrupt, failure);
+  });
+  return to_python(failure);
+}
+
 }  // namespace
 
 void bind_assignment(py::module_& module) {
   module.def("hungarian", hungarian);
   module.def("hungarian_list", hungarian_list);
+  module.def("assignment_duals", assignment_duals);
+  module.def("k_best", k_best);
 }
 
 }  // namespace occrl::bindings

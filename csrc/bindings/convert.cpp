@@ -79,11 +79,15 @@ Batch to_batch(py::handle source, int rank) {
       [&](int axis) { return strides[axis].cast<int64_t>() * bytes; });
 }
 
-Batch to_matrices(py::handle source) {
-  const Batch batch = to_batch(source, 2);
-  if (std::max(batch.shape[0], batch.shape[1]) > Matrix::kMaxSide) {
+void check_sides(int64_t rows, int64_t cols) {
+  if (std::max(rows, cols) > Matrix::kMaxSide) {
     throw py::value_error("a cost matrix may have at most 2**28 rows or columns");
   }
+}
+
+Batch to_matrices(py::handle source) {
+  const Batch batch = to_batch(source, 2);
+  check_sides(batch.shape[0], batch.shape[1]);
   return batch;
 }
 

@@ -22,7 +22,8 @@ std::optional<DType> dtype_of(const py::array& array);
 // Its last `rank` dimensions are one problem.
 Batch to_batch(py::handle source, int rank);
 
-// `to_batch` for cost matrices, whose sides have a limit.
+void check_sides(int64_t rows, int64_t cols);
+// `to_batch` for cost matrices, with their sides checked.
 Batch to_matrices(py::handle source);
 
 // `settings` is a spread _settings.Settings, which must outlive the result.

@@ -6,6 +6,7 @@ namespace occrl::bindings {
 
 void bind_assignment(py::module_& module);
 void bind_direct(py::module_& module);
+void bind_sparse(py::module_& module);
 void bind_double_matching(py::module_& module);
 void bind_slot_attention(py::module_& module);
 void bind_cuda(py::module_& module);
@@ -44,6 +45,7 @@ PYBIND11_MODULE(_core, module) {
   module.def("is_readable", [](const py::array& array) { return dtype_of(array).has_value(); });
   bind_assignment(module);
   bind_direct(module);
+  bind_sparse(module);
   bind_double_matching(module);
   bind_slot_attention(module);
   bind_cuda(module);

@@ -8,6 +8,8 @@
 #include <functional>
 #include <thread>
 
+#include "common/batch.h"
+
 namespace occrl {
 
 // Tells every thread of a call that the user wants it to end.
@@ -88,6 +90,22 @@ void parallel_chunks(int64_t count, int64_t chunk_size, int threads, Interrupt& 
   const int64_t useful = (count + chunk_size - 1) / chunk_size;
   const int64_t team = std::min<int64_t>(threads > 0 ? threads : available_processors(), useful);
   run_with_helpers(static_cast<int>(team - 1), interrupt, [&] { work(chunks); });
+}
+
+// Each thread calls `prepare()` for a function that solves a problem and gives its status. Chunks
+// go out in order and are finished, so stopping at a failure still finds the first.
+template <class Prepare>
+void parallel_problems(int64_t count, int64_t chunk_size, int threads, Interrupt& interrupt,
+                       FirstFailure& failure, Prepare prepare) {
+  parallel_chunks(count, chunk_size, threads, interrupt, [&](Chunks& chunks) {
+    auto solve = prepare();
+    for (Range range; !failure.any() && chunks.next(range);) {
+      for (int64_t index = range.begin; index < range.end; ++index) {
+        const Status status = solve(index);
+        if (status != Status::kOk) failure.record(index, status);
+      }
+    }
+  });
 }
 
 }  // namespace occrl

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
 
-from occrl.matching._backend import core
+from occrl.matching._backend import core, thread_limit
 
 if TYPE_CHECKING:
     import torch
@@ -24,13 +24,11 @@ def is_masked(value: object) -> bool:
     return "numpy.ma" in sys.modules and isinstance(value, np.ma.MaskedArray)
 
 
-def is_scipy_sparse(value: object) -> bool:
-    return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(value)
-
-
 def is_sparse(value: object) -> bool:
     """Whether `value` is a sparse array of scipy or of torch."""
-    return "sparse" in str(value.layout) if is_tensor(value) else is_scipy_sparse(value)
+    if is_tensor(value):
+        return value.layout != sys.modules["torch"].strided and "sparse" in str(value.layout)
+    return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(value)
 
 
 def is_ragged(value: object) -> bool:
@@ -56,6 +54,32 @@ def real_array(value: Any) -> NDArray[Any]:
     if array.dtype.kind in "fiu" and array.dtype.itemsize <= 8:
         return array.astype(array.dtype.newbyteorder("="))
     return array.astype(np.float64, casting="same_kind")
+
+
+def to_array(value: Any) -> NDArray[Any]:
+    """`real_array` of anything dense, tensors included."""
+    if not is_tensor(value):
+        return real_array(value)
+    from occrl.matching._tensors import to_numpy
+
+    return to_numpy(value)
+
+
+def like(given: Any, result: NDArray[Any]) -> Any:
+    """`result` as a tensor on the same device, if `given` is a tensor."""
+    return sys.modules["torch"].from_numpy(result).to(given.device) if is_tensor(given) else result
+
+
+def stacked(results: list[NDArray[np.int64]], shape: tuple[int, ...]) -> NDArray[np.int64]:
+    """The results of a batch's problems as one array."""
+    return results[0] if len(shape) == 1 else np.array(results, np.int64).reshape(shape)
+
+
+def threads_for(given: Any, threads: int | None) -> int:
+    """The kernels' thread limit. Tensors follow torch's count by default."""
+    if threads is None and is_tensor(given):
+        threads = sys.modules["torch"].get_num_threads()
+    return thread_limit(threads)
 
 
 def is_plain(cost: object) -> bool:

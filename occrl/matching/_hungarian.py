@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from occrl.matching import _hungarian_host as host
+from occrl.matching import _sparse
 from occrl.matching._arrays import is_ragged, is_sparse, is_tensor, real_array
 from occrl.matching._backend import core, thread_limit
 from occrl.matching._errors import avoids, unsolvable
@@ -85,13 +86,15 @@ def hungarian(
     Args:
         cost: [..., n, m], a tensor, array or nested list of any real dtype; or a list of 2-D
             arrays or tensors, which may differ in shape. `inf` forbids a cell (`-inf` with
-            `maximize`).
+            `maximize`), as does a numpy mask. A sparse array, of scipy or torch, allows the cells
+            that it stores, zeros too, and forbids the rest.
         maximize: find the largest total instead of the least.
         num_rows: each problem's true number of rows, broadcast over the leading dimensions.
             Padding is never read.
         num_cols: the same for columns.
         cost_limit: minimise the sum of (cost - limit) over matched pairs, leaving rows unmatched
-            where that is cheaper. With `maximize`, the least acceptable score.
+            where that is cheaper. With `maximize`, the least acceptable score. One number, or one
+            for each problem, broadcast as the counts are.
         on_invalid: "raise" refuses NaN, the other infinity, infeasible problems and counts out of
             range. "avoid" forbids every non-finite cell, clamps counts, and matches as many rows
             as it can at least cost.
@@ -111,7 +114,9 @@ def hungarian(
         if result is not None:
             return result
     settings = Settings(bool(maximize), avoids(on_invalid), checked_limit(cost_limit))
-    if is_tensor(cost):
+    if is_sparse(cost):
+        result = _sparse.solve(cost, num_rows, num_cols, settings, return_inverse, threads)
+    elif is_tensor(cost):
         from occrl.matching._hungarian_ops import solve_tensor
 
         result = solve_tensor(cost, num_rows, num_cols, settings, return_inverse, threads)
@@ -131,7 +136,12 @@ def hungarian(
 
 
 def _as_matrices(costs: Any) -> list[Any]:
-    matrices = [item if is_tensor(item) else real_array(item) for item in costs]
+    matrices = [
+        item
+        if type(item) is not np.ndarray and (is_tensor(item) or is_sparse(item))
+        else real_array(item)
+        for item in costs
+    ]
     for index, matrix in enumerate(matrices):
         if matrix.ndim != 2:
             raise ValueError(
@@ -145,6 +155,8 @@ def _solve_list(
 ) -> tuple[Any, Any]:
     if all(isinstance(matrix, np.ndarray) for matrix in matrices):
         return host.solve_list(matrices, settings, inverse, thread_limit(threads))
+    if any(map(is_sparse, matrices)):
+        return _sparse.solve_list(matrices, settings, inverse, threads)
     from occrl.matching._hungarian_ops import solve_tensor_list
 
     return solve_tensor_list(matrices, settings, inverse, threads)

@@ -11,7 +11,7 @@ import numpy as np
 from occrl.matching._arrays import is_plain, plain_costs
 from occrl.matching._backend import core
 from occrl.matching._errors import unsolvable, which_problem
-from occrl.matching._settings import Settings, count_array, limit_array
+from occrl.matching._settings import Settings, count_array, each_limit
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -90,7 +90,7 @@ def moved(settings: Settings, origins: list[int], leading: Sequence[int]) -> Set
     """The settings for problems whose costs have had these integers taken from them."""
     if settings.limit is None or not any(origins):
         return settings
-    limits = limit_array(settings.limit, leading).reshape(-1).tolist()
+    limits = each_limit(settings, leading)
     exact = [
         float(Fraction(limit) - origin) if math.isfinite(limit) else limit
         for limit, origin in zip(limits, origins, strict=True)

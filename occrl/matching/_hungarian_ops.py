@@ -35,8 +35,7 @@ def solve_tensor(
     cols = _count_tensor("num_cols", num_cols, cost)
     if not settings.has_limits:
         return _op(cost, rows, cols, *settings, threads)
-    limits = torch.as_tensor(settings.limit)
-    check_broadcast("cost_limit", limits.shape, cost.shape[:-2])
+    limits = _limit_tensor(settings.limit, cost.shape[:-2])
     return _op(cost, rows, cols, settings.maximize, settings.avoid, None, threads, limits)
 
 
@@ -47,8 +46,7 @@ def solve_tensor_list(
     if needs_dispatch(*(cost for cost in costs if isinstance(cost, Tensor))):
         each = [settings] * len(costs)
         if settings.has_limits:
-            check_broadcast("cost_limit", settings.limit.shape, (len(costs),))
-            limits = torch.as_tensor(settings.limit).expand(len(costs))
+            limits = _limit_tensor(settings.limit, (len(costs),)).expand(len(costs))
             each = [Settings(settings.maximize, settings.avoid, limit) for limit in limits]
         results = [
             solve_tensor(torch.as_tensor(cost), None, None, own, inverse, threads)
@@ -100,6 +98,12 @@ def _solve(
         torch.from_numpy(col_of_row).to(cost.device),
         torch.from_numpy(row_of_col).to(cost.device) if inverse else None,
     )
+
+
+def _limit_tensor(limits: Any, leading: tuple[int, ...]) -> Tensor:
+    tensor = limits if isinstance(limits, Tensor) else torch.as_tensor(limits, dtype=torch.float64)
+    check_broadcast("cost_limit", tensor.shape, leading)
+    return tensor
 
 
 def _count_tensor(name: str, counts: Any, cost: Tensor) -> Tensor | None:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class Settings(NamedTuple):
-    """`limit` is None, a Python number, or an array or tensor with a limit for each problem."""
+    """`limit` is None, a Python number, or a sequence, array or tensor with a limit for each problem."""
 
     maximize: bool = False
     avoid: bool = False
@@ -45,13 +45,12 @@ def checked_limit(cost_limit: Any) -> Any:
         if cost_limit.is_complex():
             raise TypeError(f"cost_limit must be real, got {cost_limit.dtype}")
         return (cost_limit.reshape(()) if cost_limit.numel() == 1 else cost_limit).detach()
-    if not isinstance(cost_limit, float | int):
-        limits = np.asarray(cost_limit)
-        if limits.size != 1:
-            if limits.dtype.kind not in "fiub":
-                raise TypeError(f"cost_limit must hold real numbers, got {limits.dtype}")
-            return limits
-        cost_limit = limits.item()
+    if isinstance(cost_limit, list | tuple):
+        return cost_limit
+    if isinstance(cost_limit, np.ndarray | np.integer):
+        if cost_limit.size != 1:
+            return cost_limit
+        cost_limit = cost_limit.item()
     if math.isnan(limit := float(cost_limit)):
         raise ValueError("cost_limit is NaN")
     return cost_limit if isinstance(cost_limit, int) else limit
@@ -62,11 +61,20 @@ def limit_array(limits: Any, leading: Sequence[int]) -> NDArray[Any]:
     if is_tensor(limits):
         limits = (limits.double() if limits.is_floating_point() else limits).numpy(force=True)
     limits = np.asarray(limits)
+    if limits.dtype.kind not in "fiub":
+        raise TypeError(f"cost_limit must hold real numbers, got {limits.dtype}")
     check_broadcast("cost_limit", limits.shape, leading)
     limits = np.broadcast_to(limits, leading)
     if (missing := limits != limits).any():
         raise ValueError(f"cost_limit is NaN{which_problem(int(missing.argmax()), leading)}")
     return limits
+
+
+def each_limit(settings: Settings, leading: Sequence[int]) -> list[Any]:
+    """Each problem's `Settings.limit`, in C order."""
+    if not settings.has_limits:
+        return [settings.limit] * math.prod(leading)
+    return limit_array(settings.limit, leading).reshape(-1).tolist()
 
 
 def check_broadcast(name: str, shape: Sequence[int], leading: Sequence[int]) -> None:

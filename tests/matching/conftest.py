@@ -6,16 +6,19 @@ import math
 import os
 import subprocess
 import sys
+from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.optimize
 import torch
 from filelock import FileLock
 
 import occrl
 from occrl.matching import _cuda, _cuda_hungarian
 from occrl.matching._backend import core
+from occrl.reference import assignment as reference
 
 ROOT = Path(__file__).parents[2]
 DEVICES = [
@@ -132,6 +135,37 @@ def backend(request, select_isa, monkeypatch):
         solve = on_device(getattr(occrl, name), rank)
         monkeypatch.setattr(request.module, name, solve, raising=False)
     return request.param
+
+
+@pytest.fixture(scope="session")
+def assert_optimal():
+    """Checks a matching of the finite cells: as many pairs as can be, or those that beat a limit.
+
+    Small problems go to the oracle. Larger ones go to scipy, which is exact on small integers.
+    """
+
+    def check(cost, cols, limit=None, tolerance=0):
+        cost, cols = np.asarray(cost), np.asarray(cols)
+        assert cols.shape == cost.shape[:1]
+        taken = cols[cols >= 0]
+        assert len(set(taken)) == len(taken), "a column is used twice"
+        values = cost.tolist()
+        if max(cost.shape) <= 6:
+            best = reference.hungarian(values, limit)
+        else:
+            finite = np.isfinite(cost)
+            penalty = 2.0 * len(cost) * np.abs(cost[finite], dtype=float).max(initial=1)
+            bound = penalty if limit is None else limit
+            gains = np.where(finite, np.minimum(cost.astype(float) - bound, 0), 0)
+            best = np.full(len(cost), -1)
+            rows, partners = scipy.optimize.linear_sum_assignment(gains)
+            best[rows] = np.where(gains[rows, partners] < 0, partners, -1)
+        ours, optimum = (reference.objective(values, list(c), limit) for c in (cols, best))
+        assert ours[0] == optimum[0], cost
+        assert ours[1] - optimum[1] <= Fraction(tolerance), cost
+        assert limit is None or all(values[r][c] <= limit for r, c in enumerate(cols) if c >= 0)
+
+    return check
 
 
 @pytest.hookimpl(wrapper=True)

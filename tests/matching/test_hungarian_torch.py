@@ -58,6 +58,20 @@ def test_lists_and_pairs_stay_tensors():
         assert torch.equal(torch.stack([rows, cols]), torch.from_numpy(np.stack(expected)))
 
 
+def test_pairs_of_a_ragged_list_are_not_padded():
+    """Padding would take 800 gigabytes."""
+    cols = [torch.tensor([-1, 0])] * 20_000 + [torch.arange(5_000_000), torch.tensor([-1])]
+    pairs = matched_pairs(cols)
+    assert [side.tolist() for side in pairs[0] + pairs[-1]] == [[1], [0], [], []]
+    assert torch.equal(pairs[-2][0], pairs[-2][1])
+
+
+@pytest.mark.parametrize("dtype", [torch.int64, torch.int32])
+def test_pairs_of_one_tensor(dtype):
+    rows, cols = matched_pairs(torch.tensor([2, 9, -1, 9, 0, 9], dtype=dtype)[::2])
+    assert (rows.tolist(), cols.tolist(), cols.dtype) == ([0, 2], [2, 0], dtype)
+
+
 def test_pairs_of_a_batch_of_tensors():
     cols = hungarian(distinct(2, 3, 5, 4), num_cols=[0, 4, 2])
     for ours, expected in zip(matched_pairs(cols), matched_pairs(cols.numpy()), strict=True):
@@ -71,7 +85,11 @@ def test_pairs_of_a_batch_of_tensors():
     [
         (torch.ones(3), ValueError, "expected a matrix"),
         (torch.ones(2, 2, dtype=torch.complex64), TypeError, "Cannot cast"),
-        (torch.eye(2).to_sparse(), TypeError, "dense tensor"),
+        (
+            torch.nested.as_nested_tensor([torch.eye(2)], layout=torch.jagged),
+            TypeError,
+            "dense tensor",
+        ),
         (torch.full((2, 2), torch.nan), ValueError, "invalid numeric entries"),
     ],
 )

@@ -105,6 +105,37 @@ except KeyboardInterrupt:
     assert output(program) == "[1 0]"
 
 
+LONG_CALLS = {
+    "dense": "hungarian(np.outer(np.arange(6000.0), np.arange(9000.0)))",
+    "sparse": "hungarian(band, on_invalid='avoid')",
+    "points": "match_points(*rng.random((2, 100_000, 40)), max_distance=1)",
+    "duals": "assignment_duals(np.outer(np.arange(6000.0), np.arange(9000.0)))",
+    "k best": "k_best(rng.random((300, 300)), 100_000)",
+}
+
+
+@posix_only
+@pytest.mark.parametrize("call", LONG_CALLS)
+def test_ctrl_c_ends_one_long_solve_within_a_second_of_work(call):
+    """The timer and the clock count this process's own time, so a busy machine changes nothing."""
+    program = f"""
+import signal, time, numpy as np, scipy.sparse
+from occrl.matching import *
+rng = np.random.default_rng(0)
+rows = np.repeat(np.arange(100_000), 20)
+cols = rows + rng.integers(0, 20_000, len(rows))
+band = scipy.sparse.csr_array((rows * (cols - 5e4), (rows, cols)))
+signal.signal(signal.SIGPROF, signal.default_int_handler)
+start = time.process_time()
+signal.setitimer(signal.ITIMER_PROF, 1)
+try:
+    {LONG_CALLS[call]}
+except KeyboardInterrupt:
+    print(time.process_time() - start < 2, hungarian(np.eye(2)))
+"""
+    assert output(program, env={**os.environ, "OMP_NUM_THREADS": "1"}) == "True [1 0]"
+
+
 @pytest.mark.parametrize("options", [{}, {"cost_limit": 0.5}, {"on_invalid": "avoid"}])
 def test_a_thin_problem_is_not_padded_to_a_square(options):
     """The square would take 32 terabytes."""
