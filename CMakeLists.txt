@@ -11,6 +11,12 @@ if(NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang")
 endif()
 add_compile_options($<$<AND:$<COMPILE_LANGUAGE:CXX>,$<NOT:$<BOOL:${MSVC}>>>:-Wall$<SEMICOLON>-Wextra>)
 include_directories(csrc)
+# Intel's Skylake family decodes a jump slowly where it crosses 32 bytes.
+include(CheckCXXCompilerFlag)
+check_cxx_compiler_flag(-Wa,-mbranches-within-32B-boundaries ALIGNS_BRANCHES)
+if(ALIGNS_BRANCHES)
+  add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-Wa$<COMMA>-mbranches-within-32B-boundaries>)
+endif()
 
 option(OCCRL_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 if(OCCRL_SANITIZE)

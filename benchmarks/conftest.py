@@ -1,12 +1,19 @@
 """Times one of our kernels beside its peers, and prints the ratios as Markdown tables."""
 
+import importlib
+import importlib.machinery
+import importlib.util
+import sys
 import time
-from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from unittest.mock import patch
 
 import pytest
 from pytest_benchmark.fixture import BenchmarkFixture
+from tables import Comparison, by_table, figure, markdown, write_record
 
 ROUND_SECONDS = 0.02
 
@@ -19,18 +26,7 @@ class Timed:
     problems: int = 1
 
 
-@dataclass(frozen=True)
-class Comparison:
-    """Microseconds per problem. `speedup` is over the fastest peer that the target names."""
-
-    case: str
-    ours: float
-    peers: dict[str, float]
-    speedup: float
-    target: float | None
-
-
-TABLES: dict[str, list[Comparison]] = defaultdict(list)
+ROWS: list[Comparison] = []
 
 
 def _best_times(contenders: Mapping[str, Timed], rounds: int) -> dict[str, float]:
@@ -63,13 +59,16 @@ def compare(benchmark: BenchmarkFixture) -> Callable[..., Comparison]:
         against: tuple[str, ...] = (),
         target: float | None = None,
         rounds: int = 5,
+        baseline: tuple[Callable[[], object], int] | None = None,
+        column: str | None = None,
+        dtype: str | None = None,
     ) -> Comparison:
-        contenders = {name: Timed(*pair) for name, pair in {"occrl": ours, **peers}.items()}
-        times = _best_times(contenders, rounds)
-        own = times.pop("occrl")
+        pairs = {"occrl": ours, **({"baseline": baseline} if baseline else {}), **peers}
+        times = _best_times({name: Timed(*pair) for name, pair in pairs.items()}, rounds)
+        own, before = times.pop("occrl"), times.pop("baseline", None)
         speedup = min(times[name] for name in against or times) / own
-        result = Comparison(case, own, times, speedup, target)
-        TABLES[table].append(result)
+        result = Comparison(table, case, own, times, speedup, target, before, column, dtype)
+        ROWS.append(result)
         benchmark.group = table
         benchmark.extra_info.update(vars(result))
         benchmark.pedantic(ours[0], rounds=rounds)
@@ -78,48 +77,62 @@ def compare(benchmark: BenchmarkFixture) -> Callable[..., Comparison]:
     return run
 
 
-def _figure(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:#.3g}"
+@pytest.fixture(scope="session")
+def baseline(pytestconfig: pytest.Config) -> ModuleType | None:
+    """The occrl that is installed in the folder --baseline, imported beside ours."""
+    if not (folder := pytestconfig.getoption("baseline")):
+        return None
+    package = Path(folder, "occrl")
+    # pybind11 makes only one module of each name.
+    kernels = importlib.machinery.PathFinder.find_spec("baseline._core", [str(package)])
+    if not kernels:
+        raise pytest.UsageError(f"{folder} holds no compiled occrl; see docs/benchmarks.md")
+    finders = [f for f in sys.meta_path if "editable" not in type(f).__module__]
+    with (
+        patch.dict(sys.modules),
+        patch("sys.meta_path", finders),
+        patch("sys.path", [folder, *sys.path]),
+    ):
+        for name in [name for name in sys.modules if name.partition(".")[0] == "occrl"]:
+            del sys.modules[name]
+        sys.modules["occrl._core"] = core = importlib.util.module_from_spec(kernels)
+        kernels.loader.exec_module(core)
+        other = importlib.import_module("occrl")
+    assert Path(other.__file__).parent.samefile(package)
+    return other
 
 
 def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
-    write = terminalreporter.write_line
-    for title, rows in TABLES.items():
-        peers = list(dict.fromkeys(name for row in rows for name in row.peers))
-        write(f"\n{title} (microseconds per problem)\n")
-        write("| " + " | ".join(["Work", "occrl", *peers, "Speed-up", "Target"]) + " |")
-        write("| --- |" + " ---: |" * (len(peers) + 3))
-        for row in rows:
-            times = [_figure(row.peers[name]) if name in row.peers else "" for name in peers]
-            target = "" if row.target is None else f"{row.target:g}×"
-            if row.target is not None and row.speedup < row.target:
-                target += ", **missed**"
-            cells = [row.case, _figure(row.ours), *times, f"{_figure(row.speedup)}×", target]
-            write("| " + " | ".join(cells) + " |")
-    if TABLES and (path := terminalreporter.config.getoption("chart")):
+    for line in markdown(ROWS):
+        terminalreporter.write_line(line)
+    if ROWS and (path := terminalreporter.config.getoption("record")):
+        write_record(ROWS, Path(path))
+    if ROWS and (path := terminalreporter.config.getoption("chart")):
         _draw_chart(path)
-        write(f"\nChart: {path}")
+        terminalreporter.write_line(f"\nChart: {path}")
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--chart", metavar="FILE", help="also draw every speed-up, as PNG or SVG")
+    parser.addoption("--record", metavar="FILE", help="also save every time, as JSON")
+    parser.addoption("--baseline", metavar="FOLDER", help="also time the occrl installed there")
 
 
 def _draw_chart(path: str) -> None:
     """A panel for each table, in two columns. A bar starts at 1, so a lost case points left."""
     from matplotlib.figure import Figure
 
-    tables = list(TABLES.items())
+    tables = list(by_table(ROWS).items())
     lines = [tables[k : k + 2] for k in range(0, len(tables), 2)]
     heights = [max(len(rows) for _, rows in line) + 3 for line in lines]
-    figure = Figure(figsize=(12, 0.22 * sum(heights)), layout="constrained")
-    grid = figure.add_gridspec(len(lines), 2, height_ratios=heights)
+    chart = Figure(figsize=(12, 0.22 * sum(heights)), layout="constrained")
+    grid = chart.add_gridspec(len(lines), 2, height_ratios=heights)
     for index, (title, rows) in enumerate(tables):
-        axes = figure.add_subplot(grid[index // 2, index % 2])
+        axes = chart.add_subplot(grid[index // 2, index % 2])
         speedups = [row.speedup for row in rows]
         colours = ["tab:blue" if row.speedup >= (row.target or 1) else "tab:red" for row in rows]
         bars = axes.barh(range(len(rows)), [s - 1 for s in speedups], left=1, color=colours)
-        axes.bar_label(bars, [f"{_figure(s)}×" for s in speedups], padding=3, fontsize=8)
+        axes.bar_label(bars, [f"{figure(s)}×" for s in speedups], padding=3, fontsize=8)
         axes.set_yticks(range(len(rows)), [row.case for row in rows], fontsize=8)
         axes.set(xscale="log", xlim=(min(0.9, 0.7 * min(speedups)), 1.5 * max(speedups)))
         axes.set(ylim=(heights[index // 2] - 3.4, -0.6), xticks=[1], xticklabels=["1×"])
@@ -127,5 +140,5 @@ def _draw_chart(path: str) -> None:
         axes.axvline(1, color="black", linewidth=0.8)
         axes.spines[["top", "right", "left", "bottom"]].set_visible(False)
         axes.set_title(title, loc="left", fontsize=10)
-    figure.suptitle("Speed-up over the fastest peer in the same run (log scale)")
-    figure.savefig(path, dpi=100)
+    chart.suptitle("Speed-up over the fastest peer in the same run (log scale)")
+    chart.savefig(path, dpi=100)

@@ -1,5 +1,6 @@
 """Families of cost matrices: those that users bring, and attempts to make the solver lose."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -7,6 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
+from scipy.spatial import KDTree
 
 Array = NDArray[Any]
 Family = Callable[[Generator, int, int], Array]
@@ -31,7 +34,22 @@ def iou_cost(a: Array, b: Array) -> Array:
     sides = np.minimum(a[:, None, 2:], b[:, 2:]) - np.maximum(a[:, None, :2], b[:, :2])
     shared = sides.clip(0).prod(-1)
     areas = [(boxes[:, 2:] - boxes[:, :2]).prod(-1) for boxes in (a, b)]
-    return 1 - shared / (areas[0][:, None] + areas[1] - shared)
+    return 1 - shared / np.maximum(areas[0][:, None] + areas[1] - shared, 1e-300)
+
+
+def scattered(rng: Generator, count: int, dims: int) -> tuple[Array, Array, float]:
+    """Two frames of points of unit density, a tenth of them new, and a radius that holds about four."""
+    radius = (3.1 * math.gamma(dims / 2 + 1)) ** (1 / dims) / math.pi**0.5
+    before = rng.uniform(0, count ** (1 / dims), (count, dims))
+    after = before + rng.normal(0, radius / 4, before.shape)
+    after[: count // 10] = rng.uniform(0, count ** (1 / dims), (count // 10, dims))
+    return before, rng.permutation(after), radius
+
+
+def near_pairs(a: Array, b: Array, radius: float) -> Any:
+    """The squared distances within a radius, as a CSR array."""
+    pairs = KDTree(a).sparse_distance_matrix(KDTree(b), radius, output_type="ndarray")
+    return csr_array((pairs["v"] ** 2, (pairs["i"], pairs["j"])), (len(a), len(b)))
 
 
 def uniform(rng: Generator, rows: int, cols: int) -> Array:

@@ -26,8 +26,12 @@ class Auction {
     const Real last = std::max(
         {kLastIncrement * spread / (rows * rows), resolution, std::numeric_limits<Real>::min()});
     largest_gain_ = 4 * spread;
-    for (Real increment = kFirstIncrement * spread; increment > last; increment /= kScaling) {
-      if (!hold_round(increment, pulse)) break;
+    // The rounds end at `last` exactly, so that the precision of the prices is not left to chance.
+    const Real first = kFirstIncrement * spread;
+    const int rounds =
+        first > last ? 2 + static_cast<int>(std::log(first / last) / std::log(kScaling)) : 0;
+    for (int round = 0; round < rounds; ++round) {
+      if (!hold_round(first * std::pow(last / first, Real(round) / (rounds - 1)), pulse)) break;
     }
     if (grid > last) snap_to(grid);
   }
@@ -35,7 +39,7 @@ class Auction {
  private:
   using V = Vec<Real>;
   static constexpr int W = kLanes<Real>;
-  static constexpr Real kFirstIncrement = Real(0.15), kLastIncrement = 40, kScaling = 6;
+  static constexpr Real kFirstIncrement = Real(0.3), kLastIncrement = 30, kScaling = 6;
   static constexpr int kBidsPerRow = 64;
 
   struct Sample {
@@ -46,26 +50,31 @@ class Auction {
 
   // Medians, without each row's highest cost, so that gates and outliers do not set the scale.
   Sample measure() const {
-    constexpr int kRows = 8, kCols = 32;
+    constexpr int kRows = 8, kCols = 8;
     std::vector<Real> gaps, magnitudes;
+    gaps.reserve(kRows * (kCols + 1)), magnitudes.reserve(gaps.capacity());
     double grid = 0;
     for (int k = 0; k < kRows; ++k) {
       const Real* values = cost_.row(k * (cost_.rows / kRows));
-      Real least = kInf<Real>, highest = -kInf<Real>, first = kInf<Real>;
-      for (int col = 0; col < cost_.cols; ++col) {
-        least = std::min(least, values[col] - price_[col]);
-        highest = std::max(highest, values[col]);
+      V least = splat(kInf<Real>), highest = -least;
+      for (int col = 0; col + W <= cost_.cols; col += W) {
+        least = vmin(least, load(values + col) - load(price_ + col));
+        highest = vmax(highest, load(values + col));
       }
-      for (int col = k; col < cost_.cols; col += cost_.cols / kCols) {
-        if (values[col] == highest) continue;
-        if (first == kInf<Real>) first = values[col];
-        gaps.push_back(values[col] - price_[col] - least);
+      least = fold_min(least), highest = fold_max(highest);
+      for (int col = k * cost_.cols / (kRows * kCols); col < cost_.cols;
+           col += cost_.cols / kCols) {
+        if (values[col] >= highest[0]) continue;
+        gaps.push_back(values[col] - price_[col] - least[0]);
         magnitudes.push_back(std::abs(values[col]));
-        const double step = std::abs(values[col] - first);
-        if (col < kRows * kCols && step < kInf<double>) {
-          grid = common_unit(std::max(grid, step), std::min(grid, step));
-        }
       }
+    }
+    // Neighbouring cells, since evenly spaced ones can share a factor that the others lack.
+    for (int k = 0; k < kRows * kRows; ++k) {
+      const Real* values = cost_.row(cost_.rows / 2 + k / kRows) + k;
+      const double step = std::abs(double{values[1]} - values[0]);
+      if (step < kInf<double>) grid = common_unit(std::max(grid, step), std::min(grid, step));
+      if (grid > 0 && grid < step * 0x1p-20) break;
     }
     if (gaps.empty()) return {};
     const auto median = [](std::vector<Real>& values) {
@@ -116,6 +125,7 @@ class Auction {
     Mask<Real> best_block{};
     for (int start = 0; start < cost_.width; start += kBlock * W) {
       V reduced[kBlock];
+      prefetch_stream<kBlock * W>(values + start, kRowAhead);
       for (int k = 0; k < kBlock; ++k) {
         reduced[k] = load(values + start + k * W) - load(prices + start + k * W);
       }

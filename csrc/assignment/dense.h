@@ -1,8 +1,8 @@
 // The form in which the solver reads costs: rows of whole vectors, and no more rows than columns.
 #pragma once
 
-#include "assignment/arena.h"
 #include "assignment/problem.h"
+#include "common/arena.h"
 #include "common/simd.h"
 #include "common/threads.h"
 
@@ -11,6 +11,8 @@ namespace occrl::OCCRL_ISA {
 // Rows of up to kNarrow vectors are searched in registers, and longer ones in blocks.
 constexpr int kNarrow = 8;
 constexpr int kBlock = 4;
+// How far a scan of one row prefetches, in bytes.
+constexpr int kRowAhead = 1024;
 
 template <class Real>
 constexpr int padded_width(int cols) {
@@ -160,17 +162,20 @@ void copy_rows(const Matrix source, const OwnedDense<Real> target) {
 template <class Real, class Stored>
 void copy_columns(const Matrix source, const OwnedDense<Real> target) {
   constexpr int W = kLanes<Real>;
+  // A panel's source stays in the cache while each cache line of the target is written once.
+  constexpr int kPanel = 32;
   const auto copy_tile = [&](int row, int col, int rows) __attribute__((always_inline)) {
     Vec<Real> tile[W];
-    for (int k = 0; k < W; ++k)
-      tile[k] = read_vector<Real, Stored>(source.cell(row, col + k), rows);
+    for (int k = 0; k < W; ++k) {
+      const char* const cell = source.cell(row, col + k);
+      tile[k] = read_vector<Real, Stored>(cell, rows);
+      prefetch(cell, kPanel * source.col_stride);
+    }
     transpose(tile);
     for (int k = 0; k < W; ++k) {
       if (k < rows) store(target.at(row + k, col), tile[k]);
     }
   };
-  // A panel's source stays in the cache while each cache line of the target is written once.
-  constexpr int kPanel = 128;
   for (int first = 0; first < target.cols; first += kPanel) {
     const int end = std::min(first + kPanel, target.cols), last_col = target.cols - W;
     if (target.rows < W) {

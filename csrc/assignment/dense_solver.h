@@ -29,16 +29,11 @@ class DenseSolver {
   Status solve(const Dense<Real>& cost, Care care, bool partial = false) {
     if (pulse_.interrupted()) return Status::kInterrupted;  // The costs may be half copied.
     care_ = care, partial_ = partial;
-    Paths& plain = *(result_ = &plain_.emplace(cost, false, partial, state_, scratch_));
+    Paths& plain = *(result_ = &first_.start(cost, false, partial));
     if (!plain.claim_cheapest(pulse_)) return Status::kInvalid;
     if (pulse_.interrupted()) return Status::kInterrupted;
     if (plain.waiting_count == 0) return Status::kOk;
-    bool safe = true;
-    for (int row = 0; row < cost.rows; ++row) {
-      safe &= (std::abs(plain.row_least[row]) < kSafeMagnitude<Real>) |
-              (plain.row_least[row] == kInf<Real>);
-    }
-    const Status status = safe ? search() : Status::kSwamped;
+    const Status status = plain.is_safe() ? search() : Status::kSwamped;
     if (status != Status::kOk && status != Status::kInfeasible) return status;
     const bool complete = status == Status::kOk && result_->complete();
     if (care == Care::kNone) {
@@ -56,34 +51,59 @@ class DenseSolver {
 
  private:
   using Paths = ShortestPaths<Real>;
+  struct Attempt {
+    Arena state, scratch;
+    std::optional<Paths> paths;
+
+    Paths& start(const Dense<Real>& cost, bool padded, bool partial) {
+      return paths.emplace(cost, padded, partial, state, scratch);
+    }
+  };
+
   static constexpr int kRowsWorthAuction = 80;
   static_assert(kRowsWorthAuction > kNarrow * kLanes<Real>);
   // In steps for each row of the problem. Searches lengthen, so a forecast of kLong is more than an
   // auction takes.
-  static constexpr int kLong = 10, kBudget = 24, kTurn = 4;
+  static constexpr int kLong = 10, kPatience = 3, kPatienceWithTies = 128, kPrimedTurn = 24,
+                       kPlainTurn = 6;
 
   Status search() {
-    Paths& plain = *plain_;
+    Paths& plain = *first_.paths;
     const int rows = plain.cost.rows, cols = plain.cost.cols;
     if (care_ == Care::kTamedFromZero || cols - rows > rows / 4) return plain.match_rows(pulse_);
     // By chance alone, 37% of the rows of a square problem wait.
     const bool crowded = plain.waiting_count > rows / 2 + 2;
     if (rows < kRowsWorthAuction) {
       if (rows == cols && crowded) plain.reduce_columns(pulse_);
-      if (rows == cols && !crowded && plain.waiting_count > rows / 8 + 2)
+      if (rows == cols && !crowded &&
+          (rows <= kNarrow * kLanes<Real> || plain.waiting_count > rows / 8))
         plain.raise_free_columns(pulse_);
       return plain.match_rows(pulse_);
     }
+    return search_with_fallback(crowded);
+  }
+
+  Status search_with_fallback(bool crowded) {
+    Paths& plain = *first_.paths;
+    const int rows = plain.cost.rows, cols = plain.cost.cols;
+    // One long search among tied columns can make all later ones short. So where few rows wait, the
+    // forecast counts only after some work, and after much more while ties make that work cheap: an
+    // auction's prices would break them.
     const auto until_long = [&](Paths& paths) {
-      return paths.match_rows(pulse_, [&] { return paths.forecast() > kLong * rows; });
+      return paths.match_rows(pulse_, [&] {
+        const int64_t patience = crowded                  ? 0
+                                 : paths.is_mostly_tied() ? kPatienceWithTies
+                                                          : kPatience;
+        return paths.forecast() > kLong * rows && paths.steps_taken() >= patience * rows;
+      });
     };
     if (!crowded || rows < cols) {
       if (rows == cols && plain.waiting_count > rows / 8) plain.raise_free_columns(pulse_);
       if (const Status status = until_long(plain); status != Status::kOverBudget) return status;
     }
 
-    Paths& primed =
-        *(result_ = &primed_.emplace(plain.cost, true, partial_, primed_state_, primed_scratch_));
+    if (!second_) second_ = std::make_unique<Attempt>();
+    Paths& primed = *(result_ = &second_->start(plain.cost, true, partial_));
     std::copy_n(plain.row_least, rows, primed.row_least);
     if (crowded) {
       primed.reduce_columns(pulse_);
@@ -95,12 +115,12 @@ class DenseSolver {
       primed.price[col] = known[col] > -kInf<Real> ? known[col] : 0;
     Auction<Real>(primed).run(pulse_);
     primed.restart(), primed.rewind();
-    for (int64_t steps = int64_t{kBudget} * rows;; steps = int64_t{kTurn} * rows) {
-      const int64_t end = result_->steps_taken() + steps;
+    for (;; result_ = result_ == &primed ? &plain : &primed) {
+      const int64_t end =
+          result_->steps_taken() + int64_t{result_ == &primed ? kPrimedTurn : kPlainTurn} * rows;
       const Status status =
           result_->match_rows(pulse_, [&] { return result_->steps_taken() > end; });
       if (status != Status::kOverBudget) return status;
-      result_ = result_ == &primed ? &plain : &primed;
     }
   }
 
@@ -146,8 +166,8 @@ class DenseSolver {
   Pulse& pulse_;
   Care care_ = Care::kNone;
   bool partial_ = false;
-  Arena state_, scratch_, primed_state_, primed_scratch_;
-  std::optional<Paths> plain_, primed_;
+  Attempt first_;
+  std::unique_ptr<Attempt> second_;
   Paths* result_ = nullptr;
 };
 

@@ -45,9 +45,13 @@ bool is_swamped(const Pairing<Real>& pairing, Real scale) {
       if (const int col = pairing.col_of_row[row]; col >= 0) visit(std::abs(pairing.paid[col]));
     }
   };
-  bool any_tiny = false, any_negative = false;
-  each_paid([&](Real paid) { any_tiny |= (paid > 0) & (paid < tiny); });
-  if (any_tiny) {
+  Mask<Real> any_tiny{}, any_negative{};
+  for (int k = 0; k < pairing.cost.width; k += kLanes<Real>) {
+    const Vec<Real> magnitude = vabs(load(pairing.paid + k));
+    any_tiny |= (magnitude > 0) & (magnitude < tiny);
+    any_negative |= load(pairing.row_least + k) < 0;
+  }
+  if (bits(any_tiny)) {
     uint64_t taken = 1;
     each_paid([&](Real paid) {
       if (!(paid > 0 && paid < scale)) return;
@@ -56,17 +60,23 @@ bool is_swamped(const Pairing<Real>& pairing, Real scale) {
     });
     if (64 - __builtin_clzll(taken) - __builtin_popcountll(taken) >= kBits - 1) return true;
   }
+  if (!bits(any_negative)) return false;
   // A small gain can be missed without any small cost being paid, so negative costs need a look at
-  // the cells. Most show in their first few that there is no gap.
-  for (int row = 0; row < pairing.cost.rows; ++row) any_negative |= pairing.row_least[row] < 0;
-  if (!any_negative) return false;
+  // the cells. A row that pays far more than the prices differ has no use for a small one.
   const Real top = tiny * Real(1 << kBits / 2);
   Mask<Real> below{};
-  return !any_magnitude(pairing.cost, [&](Vec<Real> magnitude) {
+  const auto fills_gap = [&](Vec<Real> magnitude) {
     const Mask<Real> low = (magnitude < top) & (magnitude > 0);
     below |= low;
     return bits(low & (magnitude >= tiny));
-  }) && bits(below);
+  };
+  for (int row = 0; row < pairing.cost.rows && !bits(below); ++row) {
+    const int col = pairing.col_of_row[row];
+    if (col >= 0 && std::abs(pairing.paid[col]) > 4 * scale) continue;
+    const Real* values = pairing.cost.row(row);
+    if (any_magnitude<Real>({values, values, 1, 0, 0, pairing.cost.cols}, fills_gap)) return false;
+  }
+  return bits(below) && !any_magnitude(pairing.cost, fills_gap);
 }
 
 // Replaces NaN and -inf.

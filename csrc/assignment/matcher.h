@@ -24,15 +24,19 @@ Real limit_as(double limit) {
 // Writes the pairs (row, col_of_row[row]) that the limit admits. `out` holds -1 beforehand.
 OCCRL_INLINE void write_pairs(const Matrix& source, const int32_t* col_of_row, Assignment out,
                               double sign, double limit) {
-  const auto admitted = [&](int64_t row, int64_t col) {
-    const double value = source.value(row, col);
-    return std::isfinite(value) && sign * value <= limit;
+  const auto write = [&](auto admitted) __attribute__((always_inline)) {
+    for (int64_t row = 0, rows = source.rows; row < rows; ++row) {
+      const int64_t col = col_of_row[row];
+      if (col >= 0 && admitted(row, col)) out.pair(row, col);
+    }
   };
-  const bool limited = limit < kInf<double>;
-  for (int64_t row = 0, rows = source.rows; row < rows; ++row) {
-    const int64_t col = col_of_row[row];
-    if (col >= 0 && (!limited || admitted(row, col))) out.pair(row, col);
-  }
+  if (limit == kInf<double>) return write([](int64_t, int64_t) { return true; });
+  visit_dtype(source.dtype, [&](auto element) {
+    write([&](int64_t row, int64_t col) {
+      const double value = read<double, decltype(element)>(source.cell(row, col));
+      return std::isfinite(value) && sign * value <= limit;
+    });
+  });
 }
 
 class Matcher {
@@ -44,10 +48,10 @@ class Matcher {
   Status solve(const Matrix& source, Assignment out, double limit) {
     if (source.rows == 0 || source.cols == 0) return Status::kOk;
     limit_ = limit;
-    const int64_t cells = source.rows * source.cols;
-    if (cells >= (limit < kInf<double> ? kCellsWorthThinning : kCellsWorthSampling)) {
-      const bool by_rows = source.rows == 1 || (source.cols > 1 && std::abs(source.col_stride) <=
-                                                                       std::abs(source.row_stride));
+    if (source.rows * source.cols >= kCellsWorthThinning) {
+      const bool by_rows = source.rows < kLanes<float> ||
+                           (source.cols >= kLanes<float> &&
+                            std::abs(source.col_stride) <= std::abs(source.row_stride));
       const Status status = by_rows ? solve_thinned(source, out)
                                     : solve_thinned(source.transposed(), out.transposed());
       if (status != Status::kOverBudget) return status;
@@ -57,26 +61,24 @@ class Matcher {
   }
 
  private:
-  static constexpr int64_t kCellsWorthThinning = 400, kCellsWorthSampling = 4096;
+  static constexpr int64_t kCellsWorthThinning = 400;
 
   // Cells at a ceiling act as a limit does: clipping the costs there can only lower the optimum. So
   // if the rows that the limit leaves out can all be matched at the ceiling, the result is optimal.
   // kOverBudget leaves `out` as it was.
   Status solve_thinned(const Matrix& source, Assignment out) {
     const int64_t cells = source.rows * source.cols;
-    std::optional<double> ceiling;
-    if (cells >= kCellsWorthSampling)
-      ceiling = guess_ceiling(source, options_.sign(), options_.avoid);
+    const std::optional<double> ceiling = visit_dtype(source.dtype, [&](auto element) {
+      return guess_ceiling<decltype(element)>(source, options_, limit_);
+    });
     if (!ceiling && limit_ == kInf<double>) return Status::kOverBudget;
-    const bool filled = ceiling && *ceiling <= limit_ && *ceiling < kInf<double>;
+    const bool filled = ceiling && *ceiling < kInf<double>;
     const double bound = filled ? std::nextafter(*ceiling, -kInf<double>) : limit_;
-    const bool narrow = computes_in_float(source.dtype, {});
-    const auto thin = options_.maximize
-                          ? (narrow ? thin_out<float, true> : thin_out<double, true>)
-                          : (narrow ? thin_out<float, false> : thin_out<double, false>);
-    Status status = thin(source, bound, options_.avoid, pulse_, graph_);
+    Status status = computes_in_float(source.dtype, {})
+                        ? Thinning<float>(options_, bound, graph_).run(source, pulse_)
+                        : Thinning<double>(options_, bound, graph_).run(source, pulse_);
     if (status != Status::kOk) return status;
-    const GraphOptions options{filled ? *ceiling : limit_, options_.partial, 2 * cells};
+    const GraphOptions options{filled ? *ceiling : limit_, options_.partial, 2 * cells + 2048};
     status = match_graph(graph_, options, pulse_, partners_);
     if (status == Status::kOk && filled) status = fill_at(*ceiling, source);
     if (status == Status::kOk) write_pairs(source, partners_.data(), out, 1, kInf<double>);

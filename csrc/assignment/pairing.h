@@ -20,23 +20,27 @@ struct Pairing {
   int rows;         // with the padding
   Real* price;      // -inf hides a column, and so marks what lies beyond the last
   Real* paid;       // each matched column's cost
-  Real* row_least;  // each row's least cost
+  Real* row_least;  // each row's least cost, and then zeros to `width`
   int32_t *col_of_row, *row_of_col;
   uint64_t* free;    // a bit for each column
   int32_t* waiting;  // the rows that still need a column
   int waiting_count = 0;
   bool starts_from_zero = true;
 
-  // An empty matching and zero prices. With `padded`, the costs get rows of zeros up to a square.
+  // Zero prices, for `claim_cheapest` or `restart`. With `padded`, the costs get rows of zeros up
+  // to a square.
   Pairing(const Dense<Real>& costs, bool padded, Arena& arena)
       : cost(costs), rows(padded ? costs.cols : costs.rows) {
-    const size_t width = cost.width, height = rows, words = (width + 63) / 64;
-    arena.carve(price, width, paid, width, zeros_, padded ? width : 0, row_of_col, width, free,
-                words, row_least, height, col_of_row, height, waiting, height);
+    const size_t width = cost.width, words = (width + 63) / 64;
+    arena.carve(price, width, paid, W + width, row_least, width, proposed_, width, zeros_,
+                padded ? width : 0, row_of_col, W + width, col_of_row, width, waiting, width, free,
+                words);
+    paid += W, row_of_col += W;  // so that a row may be paired with column -1, to no effect
     for (int col = 0; col < cost.width; col += W) {
       store(price + col, iota<Int>() + col < cost.cols ? V{} : splat(-kInf<Real>));
+      store(paid + col, V{}), store(row_least + col, V{});
     }
-    if (padded) std::fill_n(zeros_, width, 0), std::fill_n(row_least, rows, 0);
+    if (padded) std::fill_n(zeros_, width, 0);
     free_all();
   }
 
@@ -54,7 +58,7 @@ struct Pairing {
   void restart() {
     free_all();
     for (waiting_count = 0; waiting_count < rows; ++waiting_count) {
-      waiting[waiting_count] = waiting_count;
+      waiting[waiting_count] = waiting_count, col_of_row[waiting_count] = -1;
     }
     starts_from_zero = false;
   }
@@ -71,80 +75,111 @@ struct Pairing {
     });
   }
 
+  // Whether each row's least cost is infinite, or of a magnitude that is safe to add.
+  bool is_safe() const {
+    Mask<Real> unsafe{};
+    for (int row = 0; row < cost.rows; row += W) {
+      const V magnitude = vabs(load(row_least + row));
+      unsafe |= (magnitude >= kSafeMagnitude<Real>)&(magnitude < kInf<Real>);
+    }
+    return !bits(unsafe);
+  }
+
   // Raises the price of each free column until some row finds it as good as its cheapest. Needs a
   // square problem, straight after `claim_cheapest`.
   void raise_free_columns(Pulse& pulse) {
-    reprice(pulse, [this](int row) { return row_least[row]; });
+    const auto dual = [this](int row) {
+      return row_least[row] - (col_of_row[row] < 0 ? 0 : price[col_of_row[row]]);
+    };
+    if (cost.width > kNarrow * W) find_least(pulse, dual);
+    set_prices();
     starts_from_zero = false;
   }
 
   // Starts again with each column priced at its least cost, which removes any bias of the columns.
   void reduce_columns(Pulse& pulse) {
-    reprice(pulse, [](int) { return Real{0}; });
+    find_least(pulse, [](int) { return Real{0}; });
+    set_prices();
     restart();
   }
 
  private:
   void free_all() {
-    std::fill_n(free, cost.cols / 64, ~uint64_t{0});
-    std::fill(free + cost.cols / 64, free + (cost.width + 63) / 64, 0);
-    if (cost.cols % 64) free[cost.cols / 64] = (uint64_t{1} << cost.cols % 64) - 1;
-    std::fill_n(col_of_row, rows, -1);
+    for (int first = 0; first < cost.width; first += 64) {
+      const int count = std::clamp(cost.cols - first, 0, 64);
+      free[first / 64] = count ? ~uint64_t{0} >> (64 - count) : 0;
+    }
   }
 
+  // Also does the work of `raise_free_columns`, while each row is in registers.
   template <int kVectors>
   bool claim_narrow() {
-    V hidden[kVectors];
-    for (int k = 0; k < kVectors; ++k) hidden[k] = load(price + k * W);
-    Mask<Real> valid = ~Mask<Real>{};
-    uint64_t open = free[0];
+    V hidden[kVectors], raised[kVectors];
+    for (int k = 0; k < kVectors; ++k)
+      hidden[k] = load(price + k * W), raised[k] = splat(kInf<Real>);
+    Mask<Real> nan{};
+    V least = splat(kInf<Real>);
+    uint64_t open = free[0], any_tied = 0, choices[kVectors * W];
     int count = 0;
-    for (int row = 0; row < cost.rows; ++row) {
-      V own[kVectors];
-      for (int k = 0; k < kVectors; ++k) {
-        own[k] = load(cost.row(row) + k * W) - hidden[k];
-        valid &= own[k] > -kInf<Real>;
-      }
-      const V low = fold_min(lowest<kVectors>(own));
-      uint64_t cheapest = 0;
-      for (int k = 0; k < kVectors; ++k) cheapest |= uint64_t{bits(own[k] == low)} << k * W;
-      row_least[row] = low[0];
-      // Without branches, since whether a column is free cannot be predicted.
-      const bool wins = !(cheapest & (cheapest - 1)) & !!(cheapest & open) & (low[0] < kInf<Real>);
-      col_of_row[row] = __builtin_ctzll(cheapest | uint64_t{1} << 63) | -int{!wins};
-      open &= ~(cheapest & -uint64_t{wins});
+    // Without branches, since whether a column is free cannot be predicted.
+    const auto claim = [&](int row, Real value, uint64_t wanted) __attribute__((always_inline)) {
+      const uint64_t won = wanted & -wanted;
+      pair(row, __builtin_ctzll(won | uint64_t{1} << 63) | -int{!won}, value);
+      open ^= won;
       waiting[count] = row;
-      count += !wins;
+      count += !won;
+    };
+    const Dense<Real> costs = cost;
+    for (int row = 0; row < costs.rows; ++row) {
+      V own[kVectors];
+      // Only the last two vectors can hold padding.
+      for (int k = 0; k < kVectors; ++k)
+        own[k] = load(costs.row(row) + k * W) - (k + 2 < kVectors ? V{} : hidden[k]);
+      for (int k = 0; k < kVectors; k += 2)
+        nan |= unordered(own[k], own[std::min(k + 1, kVectors - 1)]);
+      const V low = fold_min(lowest<kVectors>(own));
+      const V finite = vmin(low, splat(std::numeric_limits<Real>::max()));
+      least = vmin(least, low);
+      uint64_t cheapest = 0;
+      for (int k = 0; k < kVectors; ++k) {
+        cheapest |= uint64_t{bits(own[k] == finite)} << k * W;
+        raised[k] = vmin(own[k] - low, raised[k]);
+      }
+      const uint64_t tied = cheapest & (cheapest - 1);
+      row_least[row] = low[0], choices[row] = cheapest, any_tied |= tied;
+      claim(row, low[0], cheapest & open & -uint64_t{!tied});
     }
-    for (int row = 0; row < cost.rows; ++row) {
-      // A waiting row writes to the first free column, whose entries mean nothing.
-      const int col =
-          col_of_row[row] < 0 ? __builtin_ctzll(open | uint64_t{1} << 63) : col_of_row[row];
-      row_of_col[col] = row, paid[col] = row_least[row];
+    for (int k = 0, end = any_tied ? std::exchange(count, 0) : 0; k < end; ++k) {
+      claim(waiting[k], row_least[waiting[k]], choices[waiting[k]] & open);
     }
+    for (int k = 0; k < kVectors; ++k) store(proposed_ + k * W, raised[k]);
     free[0] = open;
     waiting_count = count;
-    return !bits(~valid);
+    return !bits(nan) && least[0] > -kInf<Real>;
   }
 
   bool claim_wide(Pulse& pulse) {
     const int last_block = cost.width - kBlock * W;
+    std::fill_n(proposed_, cost.width, 0);
     for (int row = 0; row < cost.rows; ++row) {
       const Real* const own = cost.row(row);
-      V low = splat(kInf<Real>);
+      V low = splat(kInf<Real>), runner_up = low;
       Mask<Real> nan{}, where{}, start{};
       const auto offer = [&](const V* block) __attribute__((always_inline)) {
         nan |= unordered(block[0], block[1]) | unordered(block[2], block[3]);
         const V least = lowest<kBlock>(block);
         where = least < low ? start : where;
+        runner_up = vmin(runner_up, vmax(least, low));
         low = vmin(least, low);
         start += kBlock * W;
       };
       V block[kBlock];
       for (int64_t col = 0; col < last_block; col += kBlock * W) {
+        prefetch_stream<kBlock * W>(own + col);
         for (int k = 0; k < kBlock; ++k) block[k] = load(own + col + k * W);
         offer(block);
       }
+      prefetch_stream<kBlock * W>(own + last_block);
       for (int k = 0, col = last_block; k < kBlock; ++k, col += W) {
         block[k] = load(own + col) - load(price + col);
       }
@@ -155,16 +190,25 @@ struct Pairing {
       const uint32_t lanes = bits(low == least);
       const bool tied = lanes & (lanes - 1);
       int col = -1;
+      V second{};
       if (!tied && least[0] < kInf<Real>) {
         const int first = static_cast<int>(where[__builtin_ctz(lanes)]);
         uint32_t equal = 0;
-        for (int k = 0; k < kBlock; ++k) equal |= bits(load(own + first + k * W) == least) << k * W;
+        second = low == least ? runner_up : low;
+        for (int k = 0; k < kBlock; ++k) {
+          const V values = load(own + first + k * W) - load(price + first + k * W);
+          equal |= bits(values == least) << k * W;
+          second = vmin(second, values == least ? splat(kInf<Real>) : values);
+        }
         col = first + __builtin_ctz(equal);
+        if (equal & (equal - 1)) second = least;
       }
       if (col >= 0 && is_free(col)) {
         take(col), pair(row, col, least[0]);
+        // Half of the row's margin keeps others from its column. A gate must not set that scale.
+        proposed_[col] = -std::min((fold_min(second)[0] - least[0]) / 2, 2 * std::abs(least[0]));
       } else {
-        waiting[waiting_count++] = tied ? ~row : row;
+        waiting[waiting_count++] = tied ? ~row : row, col_of_row[row] = -1;
       }
       if (pulse.interrupted_after(cost.width)) return true;
     }
@@ -176,6 +220,7 @@ struct Pairing {
       if (pulse.interrupted_after(cost.width)) return true;
     }
     waiting_count = left;
+    set_prices();
     return true;
   }
 
@@ -196,40 +241,43 @@ struct Pairing {
     return false;
   }
 
-  // Prices each column at its least (cost - base of the row). A column with no such number that is
-  // safe to add keeps its price.
+  // Finds each column's least (cost - base of the row).
   template <class Base>
-  void reprice(Pulse& pulse, Base base) {
+  void find_least(Pulse& pulse, Base base) {
     visit_width(cost.width / W, [&](auto vectors) {
-      constexpr int kVectors = vectors > 0 ? vectors : kBlock, kRows = 8;
-      // `paid` is free to use: it can be read again from the costs.
-      for (int col = 0; col < cost.width; col += W) store(paid + col, splat(kInf<Real>));
+      constexpr int kVectors = vectors > 0 ? vectors : kBlock,
+                    kRows = vectors > 0 ? kNarrow * W : 8;
+      for (int col = 0; col < cost.width; col += W) store(proposed_ + col, splat(kInf<Real>));
       for (int first = 0; first < cost.rows; first += kRows) {
         const int end = std::min(first + kRows, cost.rows);
+        Real bases[kRows];
+        for (int row = first; row < end; ++row) bases[row - first] = base(row);
         for (int col = 0; col < cost.width; col += kVectors * W) {
           V least[kVectors];
-          for (int k = 0; k < kVectors; ++k) least[k] = load(paid + col + k * W);
+          for (int k = 0; k < kVectors; ++k) least[k] = load(proposed_ + col + k * W);
           for (int row = first; row < end; ++row) {
-            const Real *own = cost.row(row) + col, offset = base(row);
+            const Real *own = cost.row(row) + col, offset = bases[row - first];
             for (int k = 0; k < kVectors; ++k)
               least[k] = vmin(load(own + k * W) - offset, least[k]);
           }
-          for (int k = 0; k < kVectors; ++k) store(paid + col + k * W, least[k]);
+          for (int k = 0; k < kVectors; ++k) store(proposed_ + col + k * W, least[k]);
         }
-        if (pulse.interrupted_after(int64_t{kRows} * cost.width)) break;
+        if (pulse.interrupted_after(int64_t{end - first} * cost.width)) break;
       }
       return true;
     });
+  }
+
+  // A column keeps its price if the new one is not safe to add.
+  void set_prices() {
     for (int col = 0; col < cost.width; col += W) {
-      const V least = load(paid + col);
-      store(price + col, load(price + col) + (vabs(least) < kSafeMagnitude<Real> ? least : V{}));
-    }
-    for (int row = 0; row < cost.rows; ++row) {
-      if (col_of_row[row] >= 0) paid[col_of_row[row]] = row_least[row];
+      const V proposed = load(proposed_ + col), old = load(price + col);
+      store(price + col,
+            (vabs(proposed) < kSafeMagnitude<Real>)&(old > -kInf<Real>) ? proposed : old);
     }
   }
 
-  Real* zeros_;
+  Real *proposed_, *zeros_;
 
  public:
   uint32_t free_in_block(int first) const {

@@ -27,7 +27,8 @@ class ShortestPaths : public Pairing<Real> {
   ShortestPaths(const Dense<Real>& costs, bool padded, bool partial, Arena& state, Arena& scratch)
       : Base(costs, padded, state), partial_(partial) {
     const size_t width = cost.width;
-    scratch.carve(reach_, width, block_low_, width / kBlock, steps_, size_t(this->rows));
+    scratch.carve(reach_, width, block_low_, width / kBlock, steps_, size_t(this->rows),
+                  candidates_, width / (kBlock * W));
   }
 
   // Matches waiting rows until none is left, or until `enough()`, which is kOverBudget. A later
@@ -72,6 +73,7 @@ class ShortestPaths : public Pairing<Real> {
 
   // A step is the scan of one row.
   int64_t steps_taken() const { return steps_taken_; }
+  bool is_mostly_tied() const { return 2 * tied_steps_ > steps_taken_; }
   // The steps ahead, if the searches get no longer than the latest.
   float forecast() const { return recent_steps_ * (waiting_count - done_); }
   bool complete() const { return complete_; }
@@ -102,9 +104,12 @@ class ShortestPaths : public Pairing<Real> {
     int steps;
     Real distance;  // to the free column found; infinite if there is none
   };
+  // Where many columns are equally near, their rows are scanned this many at a time.
+  static constexpr int kTogether = 4;
+  enum class Kind { kFree, kMatched, kTied };  // The last has its columns in `tied_`.
   struct Nearest {
     int col;
-    bool is_free;
+    Kind kind;
     Real distance;
   };
 
@@ -144,33 +149,53 @@ class ShortestPaths : public Pairing<Real> {
   }
 
   Search search_wide(int row, Pulse& pulse) {
-    Real base = row_least[row], offset = 0;
-    Nearest nearest = scan<true>(this->values(row), base, offset);
-    for (int step = 0;; ++step) {
+    Step latest{row, -1, row_least[row], 0, 0};
+    Nearest nearest = scan<1, true>(&latest);
+    for (int step = 0;;) {
+      const auto pass = [&](int col) __attribute__((always_inline)) {
+        steps_[step++] = {latest.row, col, latest.base, latest.offset, reach_[col]};
+        price[col] = -kInf<Real>;
+        return latest = {row_of_col[col], -1, paid[col], reach_[col], 0};
+      };
       if (!(nearest.distance < kInf<Real>)) return {step, kInf<Real>};
-      if (pulse.interrupted_after(cost.width)) return {step, kInf<Real>};
-      const int col = nearest.col;
-      steps_[step] = {row, col, base, offset, reach_[col]};
-      if (nearest.is_free) return {step + 1, nearest.distance};
-      price[col] = -kInf<Real>;
-      base = paid[col], offset = reach_[col];
-      row = row_of_col[col];
-      nearest = scan<false>(this->values(row), base, offset);
+      if (nearest.kind == Kind::kFree) {
+        steps_[step] = {latest.row, nearest.col, latest.base, latest.offset, reach_[nearest.col]};
+        return {step + 1, nearest.distance};
+      }
+      if (pulse.interrupted_after(2 * cost.width)) return {step, kInf<Real>};
+      if (nearest.kind == Kind::kMatched) {
+        const Step next = pass(nearest.col);
+        nearest = scan<1, false>(&next);
+      } else {
+        Step next[kTogether];
+        for (int k = 0; k < kTogether; ++k) next[k] = pass(tied_[k]);
+        tied_steps_ += kTogether;
+        nearest = scan<kTogether, false>(next);
+      }
     }
   }
 
-  template <bool kFirst>
-  OCCRL_INLINE Nearest scan(const Real* values, Real base, Real offset) {
+  template <int kRows, bool kFirst>
+  OCCRL_INLINE Nearest scan(const Step* steps) {
     Real *const reaches = reach_, *const block_low = block_low_;
     const Real* const prices = price;
+    const Real* values[kRows];
+    Real base[kRows], offset[kRows];
+    for (int r = 0; r < kRows; ++r) {
+      values[r] = this->values(steps[r].row), base[r] = steps[r].base, offset[r] = steps[r].offset;
+    }
     const int blocks = cost.width / (kBlock * W);
     V low = splat(kInf<Real>);
     for (int64_t block = 0; block < blocks; ++block) {
       V distance[kBlock];
+      for (int r = 0; r < kRows; ++r) {
+        prefetch_stream<kBlock * W>(values[r] + block * kBlock * W, kRowAhead / kRows);
+      }
       for (int k = 0; k < kBlock; ++k) {
         const int64_t col = (block * kBlock + k) * W;
-        V reach = load(values + col) - base;
-        if constexpr (!kFirst) reach = vmin(reach + offset, load(reaches + col));
+        V reach = kFirst ? load(values[0] + col) - base[0] : load(reaches + col);
+        for (int r = kFirst; r < kRows; ++r)
+          reach = vmin((load(values[r] + col) - base[r]) + offset[r], reach);
         store(reaches + col, reach);
         distance[k] = reach - load(prices + col);
       }
@@ -192,34 +217,48 @@ class ShortestPaths : public Pairing<Real> {
   // The best column at distance `low`. Its block is found without branches, since which one it is
   // cannot be predicted.
   OCCRL_INLINE Nearest locate(V low, int blocks) {
-    int chosen = -1;
+    if (blocks <= 64) {
+      const uint64_t hits = blocks_at(low, 0, blocks);
+      if (hits && !(hits & (hits - 1))) {
+        const int start = __builtin_ctzll(hits) * kBlock * W;
+        const uint32_t equal = equal_in_block(start, low),
+                       found = equal & this->free_in_block(start);
+        if (found) return {start + __builtin_ctz(found), Kind::kFree, low[0]};
+        return {start + __builtin_ctz(equal), Kind::kMatched, low[0]};
+      }
+      return choose_among_ties(low, blocks, [hits](int) { return hits; });
+    }
+    return choose_among_ties(low, blocks, [&](int first) {
+      return blocks_at(low, first, std::min(first + 64, blocks));
+    });
+  }
+
+  OCCRL_INLINE uint64_t blocks_at(V low, int first, int end) const {
+    uint64_t hits = 0;
+    for (int block = end; block-- > first;)
+      hits = 2 * hits + (bits(load(block_low_ + block * W) == low) != 0);
+    return hits;
+  }
+
+  // `hits_from(block)` has a bit for each of 64 blocks that holds a column at distance `low`.
+  template <class Hits>
+  OCCRL_INLINE Nearest choose_among_ties(V low, int blocks, Hits hits_from) {
+    if (!(low[0] < kInf<Real>)) return {-1, Kind::kMatched, kInf<Real>};
+    int count = 0, before_turn = 0;
     for (int first = 0; first < blocks; first += 64) {
-      uint64_t hits = 0;
-      for (int block = std::min(first + 64, blocks); block-- > first;) {
-        hits = 2 * hits + (bits(load(block_low_ + block * W) == low) != 0);
-      }
-      if (blocks <= 64 && hits && !(hits & (hits - 1))) {
-        chosen = __builtin_ctzll(hits);
-        break;
-      }
-      for (; hits; hits &= hits - 1) {
-        const int block = first + __builtin_ctzll(hits), start = block * kBlock * W;
-        if (const uint32_t open = this->free_in_block(start)) {
-          const uint32_t found = open & equal_in_block(start, low);
-          if (found) return {start + __builtin_ctz(found), true, low[0]};
-        }
-        if (chosen < 0 || (chosen < turn_ / (kBlock * W) && block >= turn_ / (kBlock * W))) {
-          chosen = block;
-        }
+      for (uint64_t hits = hits_from(first); hits; hits &= hits - 1) {
+        const int start = (first + __builtin_ctzll(hits)) * kBlock * W;
+        const uint32_t equal = equal_in_block(start, low),
+                       found = equal & this->free_in_block(start);
+        if (found) return {start + __builtin_ctz(found), Kind::kFree, low[0]};
+        candidates_[count++] = start + __builtin_ctz(equal);
+        before_turn += start <= turn_;
       }
     }
-    if (chosen < 0) return {-1, false, kInf<Real>};
-    const int start = chosen * kBlock * W;
-    const uint32_t equal = equal_in_block(start, low), found = equal & this->free_in_block(start);
-    if (found) return {start + __builtin_ctz(found), true, low[0]};
-    const int col = start + __builtin_ctz(equal);
-    turn_ = col + kBlock * W;
-    return {col, false, low[0]};
+    const auto in_turn = [&](int k) { return turn_ = candidates_[k - (k < count ? 0 : count)]; };
+    if (count < kTogether) return {in_turn(before_turn), Kind::kMatched, low[0]};
+    for (int k = 0; k < kTogether; ++k) tied_[k] = in_turn(before_turn + k);
+    return {-1, Kind::kTied, low[0]};
   }
 
   // Reprices the scanned columns, and flips the path. A column's predecessor is a row, scanned
@@ -247,9 +286,11 @@ class ShortestPaths : public Pairing<Real> {
   Real* reach_;
   Real* block_low_;  // for each block, the lane-wise least distance
   Step* steps_;
+  int32_t* candidates_;  // a column from each block that ties
+  int32_t tied_[kTogether];
   int done_ = 0;  // of the waiting rows
-  int turn_ = 0;  // where the next choice among tied columns starts to look
-  int64_t steps_taken_ = 0;
+  int turn_ = 0;  // the last choice among tied columns
+  int64_t steps_taken_ = 0, tied_steps_ = 0;
   float recent_steps_ = 0;
   Real farthest_ = 0;
   bool complete_ = true;

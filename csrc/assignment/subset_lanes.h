@@ -16,9 +16,14 @@ namespace occrl::OCCRL_ISA {
 struct SubsetPlan {
   static constexpr int kMaxCols = 12;
 
+  struct Move {
+    uint32_t from, cost;  // the smaller set and the column, in bytes of vectors
+    int32_t packed;       // smaller set << 16 | column
+  };
+
   int rows, cols;
   std::vector<int> first_of_size;  // rows + 2 entries
-  std::vector<int32_t> moves;      // for each set and each of its columns: smaller set << 16 | col
+  std::vector<Move> moves;         // for each set and each of its columns
 
   static int count_moves(int rows, int cols) {
     int total = 0;
@@ -37,7 +42,9 @@ struct SubsetPlan {
         number[set] = next++;
         for (uint32_t rest = set; rest; rest &= rest - 1) {
           const int col = __builtin_ctz(rest);
-          moves.push_back(number[set ^ 1u << col] << 16 | col);
+          const int32_t smaller = number[set ^ 1u << col];
+          moves.push_back({uint32_t(smaller) * kVectorBytes, uint32_t(col) * kVectorBytes,
+                           smaller << 16 | col});
         }
       }
       first_of_size.push_back(next);
@@ -173,23 +180,31 @@ class SubsetLanes {
   V run() {
     V* const best = best_;
     Mask<Real>* const last_move = last_move_;
-    const int32_t* move = plan_.moves.data();
+    const SubsetPlan::Move* move = plan_.moves.data();
+    const auto at = [](const V* vectors, uint32_t bytes) {
+      return *reinterpret_cast<const V*>(reinterpret_cast<const char*>(vectors) + bytes);
+    };
     best[0] = V{};
-    for (int row = 0; row < plan_.rows; ++row) {
+    const auto add_row = [&](auto row) __attribute__((always_inline)) {
       const V* cost = cost_ + row * plan_.cols;
-      const int end = plan_.first_of_size[row + 2];
-      for (int set = plan_.first_of_size[row + 1]; set < end; ++set) {
-        V least = best[*move >> 16] + cost[*move & 0xffff];
-        Mask<Real> winner = (Mask<Real>)splat(*move++);
+      const int end = row < plan_.rows ? plan_.first_of_size[row + 2] : 0;
+      for (int set = end ? plan_.first_of_size[row + 1] : 0; set < end; ++set) {
+        V least = at(best, move->from) + at(cost, move->cost);
+        Mask<Real> winner = (Mask<Real>)splat(move++->packed);
         for (int k = 0; k < row; ++k, ++move) {
-          const V total = best[*move >> 16] + cost[*move & 0xffff];
-          winner = total <= least ? (Mask<Real>)splat(*move) : winner;
+          const V total = at(best, move->from) + at(cost, move->cost);
+          winner = total <= least ? (Mask<Real>)splat(move->packed) : winner;
           least = vmin(total, least);
         }
         best[set] = least;
         last_move[set] = winner;
       }
-    }
+    };
+    // The loops of the first rows are too short to be left as loops.
+    add_row(std::integral_constant<int, 0>{}), add_row(std::integral_constant<int, 1>{});
+    add_row(std::integral_constant<int, 2>{}), add_row(std::integral_constant<int, 3>{});
+    add_row(std::integral_constant<int, 4>{}), add_row(std::integral_constant<int, 5>{});
+    for (int row = 6; row < plan_.rows; ++row) add_row(row);
     V least = splat(kInf<Real>);
     final_set_ = splat<IntOf<Real>>(plan_.first_of_size[plan_.rows]);
     for (int set = plan_.first_of_size[plan_.rows]; set < plan_.first_of_size.back(); ++set) {

@@ -19,6 +19,16 @@ bool is_true(py::handle value) {
   return truth;
 }
 
+bool read_matrix(const py::array& array, Matrix& matrix) {
+  const std::optional<DType> dtype = dtype_of(array);
+  if (array.ndim() != 2 || !dtype) return false;
+  const auto *shape = array.shape(), *strides = array.strides();
+  check_sides(shape[0], shape[1]);
+  matrix = {
+      static_cast<const char*>(array.data()), *dtype, shape[0], shape[1], strides[0], strides[1]};
+  return true;
+}
+
 Status solve(const Matrix& cost, Assignment out, const AssignOptions& options) {
   // Below this, giving up the GIL and taking it back could take longer than the solve.
   constexpr int64_t kCellsWorthReleasing = 1024;
@@ -67,11 +77,11 @@ py::object linear_sum_assignment(PyObject* const* arguments) {
       py::isinstance<py::list>(source)
           ? py::array(py::array_t<double, 0>(py::reinterpret_borrow<py::object>(source)))
           : py::reinterpret_borrow<py::array>(source);
-  if (array.ndim() != 2 || !dtype_of(array)) return py::none();
+  Matrix cost;
+  if (!read_matrix(array, cost)) return py::none();
   AssignOptions options;
   options.maximize = is_true(arguments[1]);
   options.widen = true;
-  const Matrix cost = Matrix::of(to_matrices(array), 0);
   if (cost.rows > cost.cols) {
     std::vector<int64_t> col_of_row(cost.cols > 0 ? cost.rows : 0);
     const Status status =
@@ -91,8 +101,8 @@ py::object hungarian_matrix(PyObject* const* arguments) {
   const py::handle source = arguments[0], limit = arguments[2], on_invalid = arguments[3],
                    threads = arguments[5];
   if (!py::isinstance<py::array>(source) || !PyUnicode_Check(on_invalid.ptr())) return py::none();
-  const auto array = py::reinterpret_borrow<py::array>(source);
-  if (array.ndim() != 2 || !dtype_of(array)) return py::none();
+  Matrix cost;
+  if (!read_matrix(py::reinterpret_borrow<py::array>(source), cost)) return py::none();
   int overflow;
   if (!threads.is_none() &&
       !(PyLong_Check(threads.ptr()) && PyLong_AsLongAndOverflow(threads.ptr(), &overflow) > 0)) {
@@ -112,7 +122,6 @@ py::object hungarian_matrix(PyObject* const* arguments) {
     if (std::isnan(options.limit)) return py::none();
     options.partial = true;
   }
-  const Matrix cost = Matrix::of(to_matrices(array), 0);
   if ((cost.dtype == DType::kInt64 || cost.dtype == DType::kUInt64) && cost.rows * cost.cols > 0 &&
       std::abs(cost.value(0, 0)) > kLargeInteger) {
     return py::none();

@@ -119,6 +119,31 @@ OCCRL_INLINE Mask<LaneOf<V>> unordered(V a, V b) {
   return (a != a) | (b != b);
 }
 
+// Holds where a >= b, or either is NaN.
+template <class V>
+OCCRL_INLINE Mask<LaneOf<V>> not_less(V a, V b) {
+#ifdef __AVX2__
+  if constexpr (std::is_same_v<V, Vec<float>>) return (Mask<float>)_mm256_cmp_ps(a, b, _CMP_NLT_UQ);
+  if constexpr (std::is_same_v<V, Vec<double>>)
+    return (Mask<double>)_mm256_cmp_pd(a, b, _CMP_NLT_UQ);
+#endif
+  return ~(a < b);
+}
+
+// The address need not be valid.
+OCCRL_INLINE void prefetch(const void* base, int64_t bytes_ahead) {
+  __builtin_prefetch(
+      reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + bytes_ahead));
+}
+
+// For a pass over memory: asks for the `kCount` values that lie a page beyond `address`. The
+// processor's own prefetching stops at the end of each page.
+template <int kCount, class T>
+OCCRL_INLINE void prefetch_stream(const T* address, int bytes_ahead = 4096) {
+  for (size_t offset = 0; offset < kCount * sizeof(T); offset += 64)
+    prefetch(address, bytes_ahead + offset);
+}
+
 // Bit i is set where lane i of a comparison holds.
 template <class M>
 OCCRL_INLINE uint32_t bits(M mask) {

@@ -11,24 +11,25 @@ namespace {
 
 constexpr double kInfinity = SparsePaths::kInfinity;
 
-// Shrinks huge costs, the limit among them, and gives the new limit.
-double tame(Graph& graph, double limit, Pulse& pulse) {
+// Shrinks huge costs, the limit among them.
+Levels tame(Graph& graph, double limit, Pulse& pulse) {
   const auto each_cost = [&](auto visit) {
     if (pulse.interrupted_after(graph.edges.size())) return;
     for (const Edge& edge : graph.edges) visit(edge.cost);
     if (limit < kInfinity) visit(limit);
   };
-  double finest = kInfinity, largest = 0;
+  // Magnitudes are ordered as their bits are, and integers compare sooner. Zero wraps around.
+  uint64_t finest = bit_cast<uint64_t>(kInfinity), largest = 0;
   each_cost([&](double cost) {
-    finest = std::min(finest, cost == 0 ? kInfinity : std::fabs(cost));
-    largest = std::max(largest, std::fabs(cost));
+    const auto magnitude = bit_cast<uint64_t>(std::fabs(cost));
+    finest = std::min(finest, magnitude - 1), largest = std::max(largest, magnitude);
   });
-  if (largest < std::min(finest * kSwampingRatio<double>, kSafeMagnitude<double> * 0x1p-32))
-    return limit;
+  const double harmless =
+      std::min(bit_cast<double>(finest) * kSwampingRatio<double>, kSafeMagnitude<double> * 0x1p-32);
+  if (bit_cast<double>(largest) < harmless) return {};
   const Levels levels = levels_of(each_cost, std::min(graph.rows, graph.cols));
-  if (levels.changes_nothing()) return limit;
   for (Edge& edge : graph.edges) edge.cost = levels(edge.cost);
-  return levels(limit);
+  return levels;
 }
 
 // Numbers the columns that have edges, and gives the old number of each.
@@ -67,14 +68,13 @@ Graph transpose(const Graph& graph, Wanted wanted, Pulse& pulse) {
   return turned;
 }
 
-Status search(const Graph& graph, const GraphOptions& options, Pulse& pulse,
-              Array<int32_t>& col_of_row);
+Status search(Graph& graph, const GraphOptions& options, Pulse& pulse, Array<int32_t>& col_of_row);
 
 // Lets the columns choose among some of the rows.
 template <class Wanted>
 Status search_from_columns(const Graph& graph, Wanted wanted, const GraphOptions& options,
                            Pulse& pulse, Array<int32_t>& col_of_row) {
-  const Graph turned = transpose(graph, wanted, pulse);
+  Graph turned = transpose(graph, wanted, pulse);
   if (pulse.interrupted()) return Status::kInterrupted;
   Array<int32_t> row_of_col;
   const Status status = search(turned, options, pulse, row_of_col);
@@ -89,10 +89,10 @@ Status search_from_columns(const Graph& graph, Wanted wanted, const GraphOptions
 }
 
 // Contested columns choose their rows, as in settle_contested of assignment/dense_solver.h.
-Status search(const Graph& graph, const GraphOptions& options, Pulse& pulse,
-              Array<int32_t>& col_of_row) {
-  SparsePaths paths(graph, options.limit, col_of_row);
-  paths.claim_cheapest(pulse);
+Status search(Graph& graph, const GraphOptions& options, Pulse& pulse, Array<int32_t>& col_of_row) {
+  col_of_row.assign(graph.rows, -1);
+  SparsePaths paths(graph, options.limit, col_of_row.data());
+  if (paths.claim_cheapest(pulse)) paths.reread(tame(graph, options.limit, pulse));
   const Status status = paths.match_rows(options.partial, options.budget, pulse);
   if (status != Status::kOk || paths.complete()) return status;
   bool any_contested = false;
@@ -106,17 +106,15 @@ Status search(const Graph& graph, const GraphOptions& options, Pulse& pulse,
 
 }  // namespace
 
-Status match_graph(Graph& graph, const GraphOptions& given, Pulse& pulse,
+Status match_graph(Graph& graph, const GraphOptions& options, Pulse& pulse,
                    Array<int32_t>& col_of_row) {
   const bool tall = graph.rows > graph.cols;
   const auto edges = static_cast<int64_t>(graph.edges.size());
-  const bool full = given.limit == kInfinity && !given.partial;
+  const bool full = options.limit == kInfinity && !options.partial;
   if (full && edges < std::min(graph.rows, graph.cols)) return Status::kInfeasible;
-  GraphOptions options = given;
-  if (edges > 0) options.limit = tame(graph, given.limit, pulse);
   Array<int32_t> kept;
   if (graph.cols > 16 * edges + 4096) kept = drop_empty_columns(graph);
-  col_of_row.assign(graph.rows, -1);
+  col_of_row.resize(graph.rows);
   const Status status = tall && options.limit == kInfinity
                             ? search_from_columns(
                                   graph, [](int32_t) { return true; }, options, pulse, col_of_row)

@@ -7,6 +7,8 @@
 
 #include <algorithm>
 
+#include "common/arena.h"
+#include "common/levels.h"
 #include "sparse/graph.h"
 
 namespace occrl {
@@ -15,46 +17,56 @@ class SparsePaths {
  public:
   static constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
-  SparsePaths(const Graph& graph, double limit, Array<int32_t>& col_of_row)
-      : graph_(graph), limit_(limit), col_of_row_(col_of_row), columns_(graph.cols, Column{}) {
-    col_of_row.assign(graph.rows, -1);
+  // `col_of_row` holds -1 for each row.
+  SparsePaths(const Graph& graph, double limit, int32_t* col_of_row)
+      : graph_(graph), limit_(limit), col_of_row_(col_of_row) {
+    const size_t most_labels = std::min(graph.rows, graph.cols);
+    arena_.carve(columns_, size_t(graph.cols), labels_, most_labels, waiting_, size_t(graph.rows));
+    std::uninitialized_fill_n(columns_, graph.cols, Column{});
   }
 
-  void set_price(int32_t col, double price) { columns_[col].price = price; }
-  double price(int32_t col) const { return columns_[col].price; }
-
-  // Each row takes its best column if that is free, and otherwise waits.
-  void claim_cheapest(Pulse& pulse) {
+  // Each row takes a cheapest column if one is free, and otherwise waits. It only compares costs,
+  // so their magnitudes do not matter yet. True if any row waits.
+  bool claim_cheapest(Pulse& pulse) {
     const Edge *const edges = graph_.edges.data(), *const last = edges + graph_.edges.size();
-    waiting_.reserve(graph_.rows);
+    const bool large = graph_.cols >= kColsBeyondCache;
     for (int32_t row = 0; row < graph_.rows; ++row) {
-      const Edge *const begin = edges + graph_.start[row], *const end =
-                                                               edges + graph_.start[row + 1];
-      double least = kInfinity, least_free = kInfinity;
-      const Edge* best = begin;
-      for (const Edge* edge = begin; edge < end; ++edge) {
-        if (last - edge > kAhead) __builtin_prefetch(&columns_[edge[kAhead].col]);
-        const Column& column = columns_[edge->col];
-        const double reduced = edge->cost - column.price;
-        const double if_free = reduced + kBarred[column.row >= 0];
-        best = if_free < least_free ? edge : best;
-        least_free = std::min(least_free, if_free);
-        least = std::min(least, reduced);
+      const Edge* best = edges + graph_.start[row];
+      const Edge* const end = edges + graph_.start[row + 1];
+      if (pulse.interrupted_after(end - best + kStepCost)) break;
+      if (best == end) {
+        if (limit_ == kInfinity) waiting_[waiting_count_++] = row;
+        continue;
       }
-      if (begin < end && least_free == least) {
+      double least = best->cost;
+      for (const Edge* edge = best; edge < end; ++edge) {
+        if (large && last - edge > kAhead) __builtin_prefetch(&columns_[edge[kAhead].col]);
+        best += (edge - best) & -int64_t{edge->cost < least};  // not a branch
+        least = std::min(least, edge->cost);
+      }
+      while (best < end && (best->cost > least || columns_[best->col].row >= 0)) ++best;
+      if (best < end) {
         pair(row, *best);
-      } else if (begin < end || limit_ == kInfinity) {
-        waiting_.push_back(row);
+      } else {
+        waiting_[waiting_count_++] = row;
       }
-      if (pulse.interrupted_after(end - begin + kStepCost)) return;
     }
+    return waiting_count_ > 0;
   }
 
-  // Matches waiting rows until none is left, or until `work()` passes the budget; a later call goes
+  // For costs that have changed since they were claimed, but kept their order.
+  void reread(const Levels& levels) {
+    if (levels.changes_nothing()) return;
+    for (int32_t col = 0; col < graph_.cols; ++col) columns_[col].paid = levels(columns_[col].paid);
+    limit_ = levels(limit_);
+  }
+
+  // Matches waiting rows until none is left, or until the work passes the budget; a later call goes
   // on from there. With `partial`, a row that has no path stays free, and the columns that it
   // reached become contested.
   Status match_rows(bool partial, int64_t budget, Pulse& pulse) {
-    for (; done_ < waiting_.size(); ++done_) {
+    if (waiting_count_ > 0) heap_.reserve(32);
+    for (; done_ < waiting_count_; ++done_) {
       if (work_ > budget) return Status::kOverBudget;
       look_ahead();
       const bool found = search(waiting_[done_], pulse);
@@ -65,15 +77,12 @@ class SparsePaths {
     return pulse.interrupted() ? Status::kInterrupted : Status::kOk;
   }
 
-  int64_t work() const { return work_; }
-  size_t waiting() const { return waiting_.size() - done_; }
   bool complete() const { return complete_; }
   bool is_contested(int32_t col) const { return columns_[col].distance == -kInfinity; }
 
  private:
-  static constexpr int kAhead = 24;
+  static constexpr int kAhead = 24, kColsBeyondCache = 1 << 15;
   static constexpr int kStepCost = 16;  // of the heap and a cache miss, in edges
-  static constexpr double kBarred[2] = {0, kInfinity};
 
   struct alignas(32) Column {
     double price = 0;
@@ -103,12 +112,12 @@ class SparsePaths {
   // A search is a chain of cache misses. Its first links are fetched while earlier searches run.
   void look_ahead() const {
     const auto each_edge = [&](size_t ahead, auto visit) {
-      if (done_ + ahead >= waiting_.size()) return;
+      if (done_ + ahead >= waiting_count_) return;
       const int32_t row = waiting_[done_ + ahead];
       const int64_t end = std::min(graph_.start[row + 1], graph_.start[row] + 8);
       for (int64_t k = graph_.start[row]; k < end; ++k) visit(columns_[graph_.edges[k].col]);
     };
-    if (graph_.cols < 1 << 15) return;
+    if (graph_.cols < kColsBeyondCache) return;
     each_edge(6, [&](const Column& column) { __builtin_prefetch(&column); });
     each_edge(4, [&](const Column& column) {
       __builtin_prefetch(&graph_.start[std::max(column.row, 0)]);
@@ -121,7 +130,7 @@ class SparsePaths {
   // Dijkstra's search. Columns as near as the last one go through a queue, so that ties are
   // searched breadth first and cost no heap.
   bool search(int32_t first_row, Pulse& pulse) {
-    labels_.clear(), heap_.clear(), queue_.clear();
+    labels_used_ = 0, heap_.clear(), queue_.clear();
     Label end{nullptr, kInfinity, -1, -1};  // with no edge, its row stays unmatched
     size_t queued = 0;
     int32_t row = first_row, parent = -1;
@@ -142,8 +151,7 @@ class SparsePaths {
           if (distance < end.distance || !end.edge) end = {edge, distance, row, parent};
         } else if (distance < end.distance) {
           if (column.distance == kInfinity) {
-            column.label = static_cast<int32_t>(labels_.size());
-            labels_.emplace_back();
+            column.label = labels_used_++;
             __builtin_prefetch(&graph_.start[column.row]);
           }
           labels_[column.label] = {edge, distance, row, parent};
@@ -181,7 +189,8 @@ class SparsePaths {
   }
 
   void augment(const Label& end) {
-    for (const Label& label : labels_) {
+    for (int32_t k = 0; k < labels_used_; ++k) {
+      const Label& label = labels_[k];
       Column& column = columns_[label.edge->col];
       if (column.distance == -kInfinity) column.price += label.distance - end.distance;
       column.distance = kInfinity;
@@ -194,13 +203,16 @@ class SparsePaths {
   }
 
   const Graph& graph_;
-  const double limit_;
-  Array<int32_t>& col_of_row_;
-  Array<Column> columns_;
-  Array<int32_t> waiting_, queue_;
-  Array<Label> labels_;
+  double limit_;
+  int32_t* const col_of_row_;
+  Arena arena_;
+  Column* columns_;
+  Label* labels_;
+  int32_t* waiting_;
+  Array<int32_t> queue_;
   Array<Entry> heap_;
-  size_t done_ = 0;
+  int32_t labels_used_ = 0;
+  size_t waiting_count_ = 0, done_ = 0;
   int64_t work_ = 0;
   bool complete_ = true;
 };

@@ -106,7 +106,8 @@ def plain_costs(
     allowed = ~np.ma.getmaskarray(cost) if is_masked(cost) else None
     if not is_plain(values) and values.size:
         # Where the first cell is small, a problem with large cells has a range that is large too.
-        first = values[(..., *[0] * rank)]
+        corner: Any = (..., *[0] * rank)
+        first = values[corner]
         if allowed is not None or max(int(first.max()), -int(first.min())) > core.LARGE_INTEGER:
             where = (True if allowed is None else allowed) & (True if counted is None else counted)
             values, origin = _towards_zero(values, rank, where)

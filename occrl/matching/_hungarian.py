@@ -48,10 +48,6 @@ def linear_sum_assignment(
 
 
 def _as_matrix(value: Any) -> NDArray[Any]:
-    if type(value) is not np.ndarray and not is_tensor(value) and is_sparse(value):
-        raise TypeError(
-            "linear_sum_assignment needs a dense matrix; occrl.hungarian takes a sparse one"
-        )
     if is_tensor(value):
         try:
             matrix = value.numpy()
@@ -61,6 +57,10 @@ def _as_matrix(value: Any) -> NDArray[Any]:
             matrix = to_numpy(value)
         if matrix.dtype.kind == "c":
             raise TypeError(f"Cannot cast array data from {value.dtype} to a real dtype")
+    elif is_sparse(value):
+        raise TypeError(
+            "linear_sum_assignment needs a dense matrix; occrl.hungarian takes a sparse one"
+        )
     elif isinstance(value, np.ndarray) or hasattr(value, "__array__"):
         matrix = np.asarray(value).astype(np.float64, casting="safe")
     else:

@@ -1,17 +1,14 @@
 """Gated, tied, biased, masked and huge costs, and limits, on the CPU."""
 
-import runpy
-from pathlib import Path
-
 import numpy as np
 import pytest
 import torch
+from families import FAMILIES
 
 from occrl import hungarian, linear_sum_assignment
 
 pytestmark = pytest.mark.usefixtures("isa")
 each_dtype = pytest.mark.parametrize("dtype", [np.float32, np.float64])
-FAMILIES = runpy.run_path(Path(__file__).parents[2] / "benchmarks" / "families.py")["FAMILIES"]
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from families import iou_cost
 
 from occrl.matching import match_boxes, match_points
 
@@ -12,13 +13,6 @@ SIZES = [(1, 1), (3, 5), (6, 4), (16, 17), (100, 33), (300, 320)]
 
 def squared_distances(a, b):
     return ((a[:, None].astype(float) - b) ** 2).sum(-1)
-
-
-def iou_cost(a, b):
-    sides = np.minimum(a[:, None, 2:], b[:, 2:]) - np.maximum(a[:, None, :2], b[:, :2])
-    shared = sides.clip(0).prod(-1)
-    union = (a[:, None, 2:] - a[:, None, :2]).prod(-1) + (b[:, 2:] - b[:, :2]).prod(-1) - shared
-    return 1 - shared / np.where(shared > 0, union, 1)
 
 
 LAYOUTS = {

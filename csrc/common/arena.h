@@ -30,7 +30,7 @@ class Arena {
       heap_ = bytes <= spare().bytes
                   ? std::exchange(spare(), {})
                   : Block{std::unique_ptr<char[]>(new char[bytes + kAlignment]), bytes};
-      if (bytes > kMaxSpare) prefer_large_pages(heap_.data.get(), bytes);
+      prefer_large_pages(heap_.data.get(), bytes);
     }
     char* data = heap_.data.get();
     return reinterpret_cast<T*>(data + -reinterpret_cast<uintptr_t>(data) % kAlignment);
