@@ -88,6 +88,7 @@ void bind_cuda(py::module_& module) {
   py::class_<Kernels> kernels(module, "CudaKernels", py::module_local());
   kernels.def(py::init([](uintptr_t table) { return *reinterpret_cast<const Kernels*>(table); }))
       .def("obstacle", [](const Kernels& self, int device) { return self.obstacle(device); })
+      .def("steps_taken", [](const Kernels& self) { return self.steps_taken(); })
       .def("upload", upload)
       .def("hungarian", hungarian)
       .def("hungarian_list", hungarian_list)

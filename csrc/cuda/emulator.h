@@ -29,6 +29,7 @@ struct Position {
   char* shared;
 };
 extern Position position;
+inline int64_t steps = 0;
 
 // Waits for the other threads of `mask`, or of the block.
 uint64_t meet(Collective kind, uint32_t mask, uint64_t value, int distance, int line);
@@ -80,6 +81,9 @@ inline float half_to_float(uint16_t bits) { return Float16{bits}; }
 // An access to element `index` of an array of `count` elements, each of `bytes` bytes.
 void check_read(const void* array, size_t bytes, int index, int count);
 void check_write(const void* array, size_t bytes, int index, int count);
+// Counts for the first group of each block.
+inline void count_step() { emulator::steps += thread_index() == 0; }
+inline int64_t steps_taken() { return emulator::steps; }
 
 template <class Kernel>
 void launch(const Queue&, Kernel kernel, int blocks, int threads, size_t shared_bytes,

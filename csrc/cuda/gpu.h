@@ -57,6 +57,8 @@ OCCRL_DEVICE int count_bits(uint32_t bits) { return __popc(bits); }
 OCCRL_DEVICE float half_to_float(uint16_t bits) { return __half2float(__ushort_as_half(bits)); }
 OCCRL_DEVICE void check_read(const void*, size_t, int, int) {}
 OCCRL_DEVICE void check_write(const void*, size_t, int, int) {}
+OCCRL_DEVICE void count_step() {}
+inline int64_t steps_taken() { return 0; }
 
 template <class Kernel>
 __global__ void __launch_bounds__(Kernel::kMaxThreads, 1)

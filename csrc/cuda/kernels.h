@@ -69,6 +69,8 @@ struct Kernels {
   // Either all matrices are float64, or none is.
   void (*assign_list)(const Queue&, const std::vector<Matrix>& costs, const AssignmentCall&);
   void (*double_match)(const Queue&, const DoubleMatchingCall&, bool exact);
+  // The steps of all assignments so far. Only the emulator counts them.
+  int64_t (*steps_taken)();
 };
 
 }  // namespace occrl::cuda

@@ -114,6 +114,7 @@ class ShortestPaths {
   // Likewise visit(slot, col, cost), with the cost in row_of(slot, col).
   template <class RowOf, class Visit>
   OCCRL_DEVICE void for_costs(RowOf row_of, Visit visit) const {
+    count_step();
     for (int first = 0; first < Shape::slots(cost_.cols, group_.size()); first += kLoads) {
       const char* cells[kLoads];
       OCCRL_UNROLL
