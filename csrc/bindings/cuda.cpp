@@ -9,8 +9,6 @@ namespace {
 
 using cuda::FailureWord;
 using cuda::Kernels;
-// maximize, avoid, cost_limit
-using Settings = std::tuple<bool, bool, std::optional<double>>;
 
 // `queue` is a _cuda.Queue.
 cuda::Queue to_queue(py::handle queue) {
@@ -18,15 +16,25 @@ cuda::Queue to_queue(py::handle queue) {
           [queue](size_t bytes) { return to_pointer<char>(queue.attr("allocate")(bytes)); }};
 }
 
-cuda::AssignmentCall to_call(const Settings& settings, py::handle col_of_row, py::handle row_of_col,
+// `settings` is a _settings.Settings. Its limit is None, a number, or a view of floats on the
+// device.
+cuda::AssignmentCall to_call(py::handle settings, py::handle col_of_row, py::handle row_of_col,
                              py::handle failure) {
-  const auto [maximize, avoid, limit] = settings;
-  return {maximize,
-          avoid || limit,
-          !limit ? std::numeric_limits<double>::infinity() : (maximize ? -*limit : *limit),
-          to_pointer<int64_t>(col_of_row),
-          to_pointer<int64_t>(row_of_col),
-          to_pointer<FailureWord>(failure)};
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  const py::object limit = settings.attr("limit");
+  cuda::AssignmentCall call{};
+  call.maximize = settings.attr("maximize").cast<bool>();
+  call.partial = settings.attr("avoid").cast<bool>() || !limit.is_none();
+  call.limit = call.maximize ? -kInfinity : kInfinity;
+  if (py::isinstance<py::tuple>(limit)) {
+    call.limits = to_batch(limit, 0);
+  } else if (!limit.is_none()) {
+    call.limit = limit.cast<double>();
+  }
+  call.col_of_row = to_pointer<int64_t>(col_of_row);
+  call.row_of_col = to_pointer<int64_t>(row_of_col);
+  call.failure = to_pointer<FailureWord>(failure);
+  return call;
 }
 
 cuda::DoubleMatchingCall to_call(py::handle cost, py::handle total, py::handle failure) {
@@ -43,7 +51,7 @@ uintptr_t upload(const Kernels& kernels, py::handle queue, const py::array_t<int
 }
 
 void hungarian(const Kernels& kernels, py::handle queue, py::handle cost, py::handle num_rows,
-               py::handle num_cols, const Settings& settings, py::handle col_of_row,
+               py::handle num_cols, py::handle settings, py::handle col_of_row,
                py::handle row_of_col, py::handle failure) {
   const auto counts = [](py::handle given) {
     return given.is_none() ? Batch{} : to_batch(given, 0);
@@ -53,7 +61,7 @@ void hungarian(const Kernels& kernels, py::handle queue, py::handle cost, py::ha
 }
 
 void hungarian_list(const Kernels& kernels, py::handle queue, const py::list& sources,
-                    const Settings& settings, py::handle col_of_row, py::handle row_of_col,
+                    py::handle settings, py::handle col_of_row, py::handle row_of_col,
                     py::handle failure) {
   std::vector<cuda::Matrix> costs;
   for (const py::handle source : sources) {

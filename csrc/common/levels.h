@@ -5,7 +5,9 @@
 
 #include <cmath>
 #include <cstdint>
+#include <cstring>
 #include <limits>
+#include <type_traits>
 
 #ifdef __CUDACC__
 #define OCCRL_SHARED __host__ __device__ __forceinline__
@@ -29,6 +31,45 @@ template <class Real>
 constexpr int kSwampingBits = sizeof(Real) == 4 ? 11 : 24;
 template <class Real>
 constexpr Real kSwampingRatio = Real(int64_t{1} << kSwampingBits<Real>);
+
+// The magnitudes of some costs, leaving out zeros and what is not finite. One pass gathers them.
+template <class Real>
+struct Binades {
+  static constexpr Real kInfinity = std::numeric_limits<Real>::infinity();
+
+  Real largest = 0, finest = kInfinity;
+  uint32_t taken = 0;  // A bit for each power of two, modulo 32.
+
+  OCCRL_SHARED void add(Real cost) {
+    const Real magnitude = std::fabs(cost);
+    const bool counts = (magnitude > 0) & (magnitude < kInfinity);
+    largest = counts & (magnitude > largest) ? magnitude : largest;
+    finest = counts & (magnitude < finest) ? magnitude : finest;
+    taken |= uint32_t{counts} << (exponent(magnitude) & 31);
+  }
+
+  // Whether sums in Real could overflow, or huge costs could swamp the rest. A cost far below the
+  // largest is chance if the powers of two between them are taken too. Chance leaves a few of the
+  // lowest ones empty, but hardly ever those just under the largest.
+  OCCRL_SHARED bool need_care() const {
+    const int top = exponent(largest), span = top - exponent(finest) + 1;
+    int empty = span;
+    for (uint32_t rest = taken; rest; rest &= rest - 1) --empty;
+    const bool apart = span > 5 && !((uint64_t{taken} << 32 | taken) >> ((top - 4) & 31) & 7);
+    return apart || empty >= kSwampingBits<Real> - 1 || largest > kSafeMagnitude<Real>;
+  }
+
+ private:
+  static OCCRL_SHARED int exponent(Real magnitude) {
+    std::conditional_t<sizeof(Real) == 4, uint32_t, uint64_t> bits;
+    memcpy(&bits, &magnitude, sizeof bits);
+    return static_cast<int>(bits >> (std::numeric_limits<Real>::digits - 1));
+  }
+};
+
+// The weights of a linear program's solutions are fractions, so two of them can differ by less than
+// one unit of a level. Its levels are found for this many times its pairs.
+constexpr double kFractionalHeadroom = 32;
 
 // The largest number of which both are multiples, up to the rounding of `a`. Needs a >= b.
 OCCRL_SHARED double common_unit(double a, double b) {

@@ -1,7 +1,7 @@
 // Linear assignment: finds each problem of a batch or list, and picks the group that solves it.
 #pragma once
 
-#include "cuda/magnitudes.h"
+#include "cuda/reading.h"
 #include "cuda/shortest_paths.h"
 #include "cuda/upload.h"
 
@@ -45,6 +45,7 @@ struct Assigner {
   static size_t bytes(int rows, int cols, int lanes) {
     Arena memory;
     Partners{memory, rows, cols};
+    memory.take<Levels>(1);
     SearchState<double, Shape>{memory, cols, lanes};
     return memory.used;
   }
@@ -58,62 +59,69 @@ struct Assigner {
     if (call.failure && !(rows_fit && cols_fit)) {
       return report(group, call.failure, index, Status::kBadCount);
     }
+    const double limit = limit_of(index);
     const bool tall = cost.rows > cost.cols;
     const Matrix wide = tall ? cost.transposed() : cost;
     const Partners partners(memory, wide.rows, wide.cols);
-    for_each(group, wide.rows, [&](int row) { partners.col_of_row.set(row, kWaiting); });
-    for_each(group, wide.cols, [&](int col) { partners.row_of_col.set(col, kFree); });
-    group.barrier();
-    if (wide.rows > 0) report(group, call.failure, index, match(group, memory, wide, partners));
-    write(group, cost, tall ? partners.row_of_col : partners.col_of_row,
+    partners.clear(group);
+    if (limit != limit) {
+      report(group, call.failure, index, Status::kBadLimit);
+    } else if (wide.rows > 0) {
+      report(group, call.failure, index, match(group, memory, wide, limit, partners));
+    }
+    write(group, cost, limit, tall ? partners.row_of_col : partners.col_of_row,
           call.col_of_row + padded.first_row, padded.cost.rows);
     if (call.row_of_col) {
-      write(group, cost.transposed(), tall ? partners.col_of_row : partners.row_of_col,
+      write(group, cost.transposed(), limit, tall ? partners.col_of_row : partners.row_of_col,
             call.row_of_col + padded.first_col, padded.cost.cols);
     }
   }
 
  private:
-  // The limit in a working precision. One beyond its range is caught as an unsafe magnitude.
+  // After negation for `maximize`.
+  OCCRL_DEVICE double limit_of(int64_t index) const {
+    const Batch& limits = call.limits;
+    const double limit = limits.data ? load_any(limits.dtype, limits.problem(index)) : call.limit;
+    return call.maximize ? -limit : limit;
+  }
+
+  // A limit beyond the range of Real is caught as an unsafe magnitude.
   template <class Real>
-  OCCRL_DEVICE Real limit_as() const {
+  OCCRL_DEVICE PlainReading<Real> reading(double limit) const {
     constexpr double kLargest = std::numeric_limits<Real>::max();
-    if (call.limit == kInf<double>) return kInf<Real>;
-    return static_cast<Real>(greater(lesser(call.limit, kLargest), -kLargest));
+    if (limit < kInf<double>) limit = greater(lesser(limit, kLargest), -kLargest);
+    return {call.maximize ? Real{-1} : Real{1}, static_cast<Real>(limit)};
   }
 
   template <class Group>
-  OCCRL_DEVICE Status match(Group& group, Arena memory, const Matrix& cost,
+  OCCRL_DEVICE Status match(Group& group, Arena memory, const Matrix& cost, double limit,
                             Partners partners) const {
-    const PlainReading<Stored> plain{call.maximize ? Stored{-1} : Stored{1}, limit_as<Stored>()};
-    const Magnitudes<Stored, 2 * Shape::kLoads, Group> magnitudes(group, cost);
-    const auto survey = magnitudes.survey(plain);
+    const auto solve_as = [&](auto read, auto ceiling) {
+      ShortestPaths<decltype(ceiling), Stored, Shape, Group, decltype(read)> paths(
+          group, memory, cost, read, ceiling, partners);
+      return paths.solve(call.partial) ? Status::kOk : Status::kInfeasible;
+    };
+    const Surveyor<Stored, 2 * Shape::kLoads, Group> surveyor(group, cost);
+    const Survey<Stored> survey = surveyor.survey(reading<Stored>(limit));
     if (survey.invalid && call.failure) return Status::kInvalid;
-    bool feasible;
-    if (survey.ordinary) {
-      feasible = ShortestPaths<Stored, Stored, Shape, Group, PlainReading<Stored>>(
-                     group, memory, cost, plain, partners)
-                     .solve(survey.finite, call.partial);
-    } else {
-      const double limit = limit_as<double>();
-      const TamedReading tamed = magnitudes.tame({plain.sign, limit, limit});
-      feasible = ShortestPaths<double, Stored, Shape, Group, TamedReading>(group, memory, cost,
-                                                                           tamed, partners)
-                     .solve(false, call.partial);
-    }
-    return feasible ? Status::kOk : Status::kInfeasible;
+    if (!survey.binades.need_care()) return solve_as(reading<Stored>(limit), survey.ceiling);
+    // Float may not have held the limit.
+    const Surveyor<Stored, Shape::kLoads, Group> careful(group, cost);
+    const Survey<double> wide = careful.survey(reading<double>(limit));
+    const TamedReading tamed = careful.tame(reading<double>(limit), wide.binades.finest, memory);
+    return solve_as(tamed, tamed.levels[0](wide.ceiling));
   }
 
   // Gives each row its partner if the limit admits the pair, and -1 otherwise.
   template <class Group>
-  OCCRL_DEVICE void write(const Group& group, const Matrix& cost, Span<int> col_of_row,
-                          int64_t* out, int padded_rows) const {
+  OCCRL_DEVICE void write(const Group& group, const Matrix& cost, double limit,
+                          Span<int> col_of_row, int64_t* out, int padded_rows) const {
     for_each(group, padded_rows, [&](int row) {
       int col = row < cost.rows ? greater(col_of_row[row], kFree) : kFree;
-      if (col >= 0 && call.limit < kInf<double>) {
+      if (col >= 0 && limit < kInf<double>) {
         const double value = load_one<Stored>(cost.dtype, cost.cell(row, col));
         const bool finite = fabs(value) < kInf<double>;
-        if (!finite || (call.maximize ? -value : value) > call.limit) col = kFree;
+        if (!finite || (call.maximize ? -value : value) > limit) col = kFree;
       }
       out[row] = col;
     });

@@ -5,7 +5,7 @@
 
 const occrl::cuda::Kernels* occrl_cuda_kernels() {
   using namespace occrl::cuda;
-  static const Kernels kernels{obstacle_to<Upload>, upload, assign_batch, assign_list,
-                               double_match, steps_taken};
+  static const Kernels kernels{obstacle_to<Upload>, upload,       assign_batch,
+                               assign_list,         double_match, steps_taken};
   return &kernels;
 }

@@ -41,7 +41,8 @@ struct Matrix {
 struct AssignmentCall {
   bool maximize;
   bool partial;  // Rows may stay unmatched.
-  double limit;  // The highest cost of a pair, after negation for `maximize`.
+  double limit;  // The highest cost of a pair, or with `maximize` the lowest.
+  Batch limits;  // Unless its data is null, a float for each problem, in place of `limit`.
   int64_t* col_of_row;
   int64_t* row_of_col;
   FailureWord* failure;

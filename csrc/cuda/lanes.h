@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <limits>
 
 #ifdef __CUDACC__
@@ -102,13 +103,18 @@ class Warp {
     return warp_any(mask(), vote, line);
   }
 
-  // Every lane adds the same pairs, so all get the same rounding.
-  OCCRL_DEVICE double sum(double value, int line = OCCRL_CALLING_LINE) const {
+  // Zero is neutral for `combine`. Every lane combines the same pairs, so all get the same
+  // rounding.
+  template <class T, class Combine>
+  OCCRL_DEVICE T fold(T value, Combine combine, int line = OCCRL_CALLING_LINE) const {
     OCCRL_UNROLL
     for (int distance = kLanes / 2; distance > 0; distance /= 2) {
-      value += warp_shuffle_xor(mask(), value, distance, line);
+      value = combine(value, warp_shuffle_xor(mask(), value, distance, line));
     }
     return value;
+  }
+  OCCRL_DEVICE double sum(double value, int line = OCCRL_CALLING_LINE) const {
+    return fold(value, std::plus<double>(), line);
   }
 
   template <class Real>
@@ -165,9 +171,13 @@ class Block {
     return block_any(vote, line);
   }
 
-  OCCRL_DEVICE double sum(double value, int line = OCCRL_CALLING_LINE) {
+  template <class T, class Combine>
+  OCCRL_DEVICE T fold(T value, Combine combine, int line = OCCRL_CALLING_LINE) {
     const Warp<32> warp;
-    return warp.sum(exchange(warp.sum(value, line), 0.0, line), line);
+    return warp.fold(exchange(warp.fold(value, combine, line), T{}, line), combine, line);
+  }
+  OCCRL_DEVICE double sum(double value, int line = OCCRL_CALLING_LINE) {
+    return fold(value, std::plus<double>(), line);
   }
 
   template <class Real>

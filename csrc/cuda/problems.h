@@ -79,6 +79,10 @@ OCCRL_DEVICE Stored load_one(DType dtype, const char* cell) {
   return values[0];
 }
 
+OCCRL_DEVICE double load_any(DType dtype, const char* cell) {
+  return dtype == DType::kFloat64 ? load_one<double>(dtype, cell) : load_one<float>(dtype, cell);
+}
+
 template <class Group>
 OCCRL_DEVICE void report(const Group& group, FailureWord* failure, int64_t index, Status status) {
   if (failure && status != Status::kOk && group.lane() == 0) {

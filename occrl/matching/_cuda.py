@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import warnings
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,10 +15,14 @@ from occrl.matching._backend import core
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+    from numpy.typing import NDArray
+
     from occrl._core import CudaKernels, Failure
 
 _FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 _NO_FAILURE = 2**63 - 1
+# float64 does not hold every value of these.
+WIDE_INTEGERS = (torch.int64, torch.uint64)
 
 
 class Queue:
@@ -36,6 +41,12 @@ class Queue:
     def allocate(self, size: int) -> int:
         self._borrowed.append(torch.empty(size, dtype=torch.uint8, device=self.device))
         return self._borrowed[-1].data_ptr()
+
+    def upload(self, array: NDArray[Any]) -> Tensor:
+        """An int64 or float64 array on the device. Unlike torch's copy, this never waits."""
+        with torch.cuda.device(self.index):
+            self.kernels.upload(self, array.ravel().view(np.int64))
+        return self._borrowed[-1].view(getattr(torch, array.dtype.name)).view(array.shape)
 
     def run(self, launch: Callable[[int | None], None], avoid: bool) -> Failure | None:
         """Calls `launch(failure word)`. Unless `avoid`, waits for the first problem that failed."""
@@ -85,3 +96,31 @@ def readable(cost: Tensor) -> Tensor:
     if cost.dtype in _FLOATS:
         return cost.resolve_neg()
     return cost.float() if cost.is_floating_point() else cost.double()
+
+
+def towards_zero(cost: Tensor, padding: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    """What `plain_costs` does for matrices of 64-bit integers, without reading them on the host.
+
+    Returns:
+        The costs in float64, and the integer that was taken from each matrix.
+    """
+    if not cost.numel():
+        return cost.double(), cost.new_zeros(cost.shape[:-2])
+    # torch has no arithmetic on uint64. With their top bit flipped, they sort as int64 does.
+    bounds = torch.iinfo(torch.int64)
+    zero = bounds.min if cost.dtype == torch.uint64 else 0
+    signed = cost.view(torch.int64) ^ zero if zero else cost
+    low = (signed if padding is None else signed.masked_fill(padding, bounds.max)).amin((-2, -1))
+    high = (signed if padding is None else signed.masked_fill(padding, bounds.min)).amax((-2, -1))
+    origin = torch.maximum(low, high.clamp(max=zero))
+    moved = signed - origin[..., None, None]
+    return moved.view(cost.dtype).double(), (origin ^ zero).view(cost.dtype)
+
+
+def in_two_floats(values: Tensor) -> Tensor:
+    """float64 [..., 2] whose sums are exactly `values`. The first holds the high bits."""
+    if values.dtype not in WIDE_INTEGERS:
+        return torch.stack([values.double(), torch.zeros_like(values, dtype=torch.float64)], -1)
+    bits = values.view(torch.int64)
+    low = bits.fmod(2**32) if values.dtype == torch.int64 else bits & (2**32 - 1)
+    return torch.stack([(bits - low).view(values.dtype).double(), low.double()], -1)

@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from occrl.matching import _hungarian_host as host
 from occrl.matching._backend import core
-from occrl.matching._cuda import Queue, readable
+from occrl.matching._cuda import WIDE_INTEGERS, Queue, in_two_floats, readable, towards_zero
 from occrl.matching._errors import unsolvable
-from occrl.matching._settings import Settings, check_count_tensor, count_array
+from occrl.matching._settings import (
+    Settings,
+    check_broadcast,
+    check_count_tensor,
+    count_array,
+    limit_array,
+)
 from occrl.matching._tensors import view
 
 if TYPE_CHECKING:
@@ -37,18 +45,26 @@ def solve(
     queue: Queue, cost: Tensor, num_rows: Any, num_cols: Any, settings: Settings, inverse: bool
 ) -> tuple[Tensor, Tensor | None]:
     """Each row's column and, if `inverse`, each column's row."""
-    cost, leading = readable(cost), cost.shape[:-2]
+    leading, origin = cost.shape[:-2], None
     rows = _counts("num_rows", num_rows, leading, queue)
     cols = _counts("num_cols", num_cols, leading, queue)
+    if cost.dtype in WIDE_INTEGERS:
+        cost, origin = towards_zero(cost, _padding(cost, rows, cols, queue))
+    cost = readable(cost)
+    if settings.limit is not None:
+        limits = _limits(
+            settings, leading, None if origin is None else in_two_floats(origin), queue
+        )
+        settings = settings._replace(limit=limits)
     col_of_row = cost.new_empty(cost.shape[:-1], dtype=torch.int64)
     row_of_col = col_of_row.new_empty((*leading, cost.shape[-1])) if inverse else None
 
     def launch(failure: int | None) -> None:
         counts = _on_device(rows, queue), _on_device(cols, queue)
         outputs = col_of_row.data_ptr(), _address(row_of_col)
-        queue.kernels.hungarian(queue, view(cost), *counts, settings, *outputs, failure)
+        queue.kernels.hungarian(queue, view(cost), *counts, _viewed(settings), *outputs, failure)
 
-    if failure := queue.run(launch, avoid=settings[1]):
+    if failure := queue.run(launch, avoid=settings.avoid):
         raise host.failure_error(failure, cost.shape, rows, cols)
     return col_of_row, row_of_col
 
@@ -57,7 +73,15 @@ def solve_list(
     queue: Queue, costs: list[Tensor], settings: Settings, inverse: bool
 ) -> tuple[list[Tensor], list[Tensor]]:
     """`solve` for matrices of different shapes. Without `inverse`, the second list is empty."""
-    costs = [readable(cost) for cost in costs]
+    moved = {k: towards_zero(cost) for k, cost in enumerate(costs) if cost.dtype in WIDE_INTEGERS}
+    costs = [moved[k][0] if k in moved else readable(cost) for k, cost in enumerate(costs)]
+    if settings.limit is not None:
+        origins = None
+        if moved:
+            origins = costs[0].new_zeros((len(costs), 2), dtype=torch.float64)
+            for k, (_, origin) in moved.items():
+                origins[k] = in_two_floats(origin)
+        settings = settings._replace(limit=_limits(settings, (len(costs),), origins, queue))
     if any(cost.dtype == torch.float64 for cost in costs):
         costs = [cost.double() for cost in costs]
     rows, cols = zip(*(cost.shape for cost in costs), strict=True)
@@ -66,15 +90,54 @@ def solve_list(
 
     def launch(failure: int | None) -> None:
         outputs = col_of_row.data_ptr(), _address(row_of_col)
-        queue.kernels.hungarian_list(queue, list(map(view, costs)), settings, *outputs, failure)
+        sources = list(map(view, costs))
+        queue.kernels.hungarian_list(queue, sources, _viewed(settings), *outputs, failure)
 
-    if failure := queue.run(launch, avoid=settings[1]):
+    if failure := queue.run(launch, avoid=settings.avoid):
         raise unsolvable(*failure, (len(costs),))
     return list(col_of_row.split(rows)), [] if row_of_col is None else list(row_of_col.split(cols))
 
 
 def _address(tensor: Tensor | None) -> int | None:
     return None if tensor is None else tensor.data_ptr()
+
+
+def _viewed(settings: Settings) -> Settings:
+    return settings._replace(limit=view(settings.limit)) if settings.has_limits else settings
+
+
+def _limits(
+    settings: Settings, leading: Sequence[int], origins: Tensor | None, queue: Queue
+) -> Tensor | float:
+    """A number, or a float on the device for each problem, less `origins` from `in_two_floats`."""
+    limit = settings.limit
+    if isinstance(limit, Tensor) and limit.device.type == queue.device.type:
+        check_broadcast("cost_limit", limit.shape, leading)
+        if origins is None:
+            return readable(limit.to(queue.device)).expand(leading)
+        parts = in_two_floats(limit.to(queue.device))
+    elif origins is None:
+        return queue.upload(settings.spread(leading).limit) if settings.has_limits else limit
+    else:
+        limits = limit_array(limit, leading if settings.has_limits else ())
+        rounded = [
+            (float(x), x - int(float(x)) if isinstance(x, int) else 0)
+            for x in limits.ravel().tolist()
+        ]
+        parts = queue.upload(np.array(rounded, np.float64).reshape(*limits.shape, 2))
+    return (parts - origins).sum(-1)
+
+
+def _padding(cost: Tensor, rows: Any, cols: Any, queue: Queue) -> Tensor | None:
+    """Which cells lie beyond the counts, if there are any."""
+    padding = None
+    for counts, shape in ((rows, (cost.shape[-2], 1)), (cols, (1, cost.shape[-1]))):
+        if counts is not None:
+            sizes = counts if isinstance(counts, Tensor) else queue.upload(counts)
+            index = torch.arange(math.prod(shape), device=cost.device).view(shape)
+            beyond = index >= sizes[..., None, None]
+            padding = beyond if padding is None else padding | beyond
+    return padding
 
 
 def _counts(name: str, counts: Any, leading: Sequence[int], queue: Queue) -> Any:

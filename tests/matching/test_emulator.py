@@ -14,8 +14,10 @@ EDITS = {
     "emulator.h": {
         "#pragma once": "#pragma once\n#include <cstdlib>\n#define PLANTED(x) !!getenv(#x)",
     },
-    "shortest_paths.h": {
+    "pairing.h": {
         "col < cost_.cols && partners_": "col < cost_.cols + PLANTED(off_by_one) && partners_",
+    },
+    "shortest_paths.h": {
         "group_.barrier();  // The path is flipped.": """
             if (PLANTED(divergence) && group_.lane() == 0) group_.any(true);
             else if (!PLANTED(no_barrier)) group_.barrier();""",
@@ -50,6 +52,7 @@ def _edited_kernels(compile_emulator, emulate, tmp_path):
 @pytest.mark.parametrize("cols", [5, 20, 100, 300, 3000])
 def test_a_planted_bug_is_caught_in_every_group(bug, report, cols, monkeypatch):
     cost = torch.rand(2, 4, cols, generator=torch.Generator().manual_seed(0))
+    cost[..., 1] -= 1  # Rows compete for this column, so that there are searches.
     np.testing.assert_array_equal(hungarian(cost), hungarian(cost.numpy()))
     monkeypatch.setenv(bug, "1")
     with pytest.raises(RuntimeError, match=report):
