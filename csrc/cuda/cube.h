@@ -1,7 +1,7 @@
 // One double-matching problem's costs [mechanisms, sources, targets], and where its answer goes.
 #pragma once
 
-#include "cuda/problems.h"
+#include "cuda/magnitudes.h"
 
 namespace occrl::cuda {
 
@@ -40,22 +40,34 @@ class Cube : public CubeShape {
     const int64_t* strides = call_.costs.strides;
     const char* address =
         data_ + cell.mechanism * strides[0] + cell.source * strides[1] + cell.target * strides[2];
-    return wide() ? load_one<double>(DType::kFloat64, address)
-                  : load_one<float>(call_.costs.dtype, address);
+    return load_any(call_.costs.dtype, address);
   }
 
-  // Copies the costs, each by the lane that for_each gives it to. Returns the largest finite
-  // magnitude, or infinity if there is NaN or -inf.
+  // Copies the costs, each by the lane that for_each gives it to, and gathers their magnitudes.
+  // False if there is NaN or -inf.
   template <class Group, class Real>
-  OCCRL_DEVICE Real copy_to(Group& group, Span<Real> costs) const {
-    Real largest = 0;
-    for_each(group, cells(), [&](int index) {
-      const Real value = static_cast<Real>(cost(cell_at(index)));
-      costs.set(index, value);
-      if (value == kInf<Real>) return;
-      largest = greater(largest, value > -kInf<Real> ? std::fabs(value) : kInf<Real>);
+  OCCRL_DEVICE bool copy_to(Group& group, Span<Real> costs, Binades<Real>& binades) const {
+    bool invalid = false;
+    binades = binades_across<Real>(group, [&](auto visit) {
+      for_each(group, cells(), [&](int index) {
+        const Real value = static_cast<Real>(cost(cell_at(index)));
+        costs.set(index, value);
+        invalid |= !(value > -kInf<Real>);
+        visit(value);
+      });
     });
-    return greatest(group, largest);
+    return !group.any(invalid);
+  }
+
+  // Copies the costs with their huge values shrunk, for solutions of this many pairs.
+  template <class Group>
+  OCCRL_DEVICE void tame_to(Group& group, Span<double> costs, double pairs, double finest) const {
+    for_each(group, cells(), [&](int index) { costs.set(index, cost(cell_at(index))); });
+    const auto each = [&](auto visit) {
+      for_each(group, cells(), [&](int index) { visit(costs[index]); });
+    };
+    const Levels levels = levels_across(group, each, pairs, finest);
+    for_each(group, cells(), [&](int index) { costs.set(index, levels(costs[index])); });
   }
 
   OCCRL_DEVICE void write_slots(Cell cell) const {

@@ -32,15 +32,26 @@ struct Relaxer {
   template <class Group>
   OCCRL_DEVICE Status solve(Group& group, const Cube& cube, const State& state) const {
     const Tableau& lp = state.lp;
-    const double largest = cube.copy_to(group, lp.excess);
-    if (largest == kInf<double>) return Status::kInvalid;
+    Binades<double> binades;
+    if (!cube.copy_to(group, lp.excess, binades)) return Status::kInvalid;
     // A power of two changes no digit, and keeps the solver clear of overflow and denormals.
+    const double largest = binades.largest;
     const double scale = largest > 0x1p900 ? 0x1p-128 : largest < 0x1p-500 ? 0x1p600 : 1.0;
-    group.barrier();
     Rounding<Group> matching(group, cube, lp.excess);
-    if (!subtract_cheapest(group, cube, lp, scale, matching)) return Status::kInfeasible;
-    Status status = DualSimplex<Group>(group, lp).solve(cube);
-    if (status != Status::kOk) return status;
+    Status status;
+    // Huge costs do harm only if the solution needs them.
+    for (bool tamed = false;; tamed = true) {
+      group.barrier();
+      matching.clear();
+      if (!subtract_cheapest(group, cube, lp, scale, matching)) return Status::kInfeasible;
+      status = DualSimplex<Group>(group, lp).solve(cube);
+      if (status != Status::kOk) return status;
+      double excess = 0;
+      for_each(group, lp.constraints, [&](int c) { excess += lp.duals[c]; });
+      if (tamed || !(group.sum(excess) / scale > kSwampingRatio<double> * binades.finest)) break;
+      group.barrier();
+      cube.tame_to(group, lp.excess, kFractionalHeadroom * cube.mechanisms, binades.finest);
+    }
 
     double relaxed = 0;
     bool fractional = false;

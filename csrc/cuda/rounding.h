@@ -21,6 +21,7 @@ class Rounding {
   OCCRL_DEVICE bool fits(Cell cell) const {
     return !((placed_ >> cell.mechanism | sources_ >> cell.source | targets_ >> cell.target) & 1);
   }
+  OCCRL_DEVICE void clear() { placed_ = sources_ = targets_ = 0; }
   OCCRL_DEVICE void take(Cell cell) {
     if (group_.lane() == cell.mechanism) own_ = cell;
     placed_ |= 1u << cell.mechanism, sources_ |= 1u << cell.source, targets_ |= 1u << cell.target;
@@ -30,7 +31,7 @@ class Rounding {
   // cheapest free cell. If any weight was fractional, it then improves by exchanges.
   OCCRL_DEVICE void round(const Tableau& lp, bool fractional) {
     constexpr int kMaxSweeps = 8;
-    placed_ = sources_ = targets_ = 0;
+    clear();
     for (int count = 0; count < shape_.mechanisms; ++count) {
       Tagged<double> heaviest;
       for_each(group_, lp.constraints, [&](int row) {
@@ -57,7 +58,7 @@ class Rounding {
       allowed.set(row, targets);
     });
     group_.barrier();
-    placed_ = sources_ = targets_ = 0;
+    clear();
     int depth = 0, own_depth = -1;
     for (int nodes = 0; depth < shape_.mechanisms; ++nodes) {
       if (nodes == max_nodes) return Status::kOutOfNodes;

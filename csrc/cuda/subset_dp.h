@@ -27,7 +27,7 @@ struct Subsets {
 static_assert(kMaxExactSlots <= 10, "no size may have over 255 subsets");
 OCCRL_DEVICE_TABLE Subsets kSubsets;
 
-template <class Real>
+template <class Stored>
 struct ExactMatcher {
   DoubleMatchingCall call;
   int states;
@@ -40,42 +40,39 @@ struct ExactMatcher {
     }
   }
 
-  struct State {
+  template <class Real>
+  struct Tables {
     Span<Real> cost, best;
 
-    OCCRL_HOST_DEVICE State(Arena& memory, const ExactMatcher& matcher)
+    OCCRL_HOST_DEVICE Tables(Arena& memory, const ExactMatcher& matcher)
         : cost(memory.take<Real>(CubeShape::of(matcher.call.costs).cells())),
           best(memory.take<Real>(matcher.states)) {}
   };
+  // Huge costs need double, whatever is stored.
+  using State = Tables<double>;
 
   template <class Group>
   OCCRL_DEVICE void solve(Group& group, Arena memory, int64_t index) const {
     const Cube cube(call, index);
-    const State state(memory, *this);
-    const Real largest = cube.copy_to(group, state.cost);
-    if (largest == kInf<Real>) return cube.fail(group, Status::kInvalid);
-    // No sum of kMaxExactSlots costs may overflow.
-    const Real scale = largest > std::numeric_limits<Real>::max() / 16 ? 0.0625 : 1;
-    for_each(group, cube.cells(),
-             [&](int cell) { state.cost.set(cell, state.cost[cell] * scale); });
-    if (group.lane() == 0) state.best.set(0, 0);
+    Arena same = memory;
+    const Tables<Stored> plain(memory, *this);
+    Binades<Stored> binades;
+    if (!cube.copy_to(group, plain.cost, binades)) return cube.fail(group, Status::kInvalid);
+    if (!binades.need_care()) return solve(group, cube, plain);
+    const State tamed(same, *this);
     group.barrier();
-
-    Layer layer(cube, 0, 0);
-    while (layer.size < cube.mechanisms) {
-      const Layer below = layer;
-      layer = Layer(cube, below.size + 1, below.start + below.states);
-      for_each(group, layer.states, [&](int number) {
-        state.best.set(layer.start + number, best_of(cube, state, below, layer.sets(number)));
-      });
-      group.barrier();
+    cube.tame_to(group, tamed.cost, cube.mechanisms, binades.finest);
+    group.barrier();
+    // What all of a mechanism's cells cost decides nothing, and would swamp the other mechanisms.
+    for (int first = 0; first < cube.cells(); first += cube.pairs()) {
+      double least = kInf<double>;
+      for_each(group, cube.pairs(), [&](int n) { least = lesser(least, tamed.cost[first + n]); });
+      least = -greatest(group, -least);
+      if (least == kInf<double>) continue;
+      for_each(group, cube.pairs(),
+               [&](int n) { tamed.cost.set(first + n, tamed.cost[first + n] - least); });
     }
-    Tagged<Real> end;
-    for_each(group, layer.states, [&](int n) { end.offer(state.best[layer.start + n], n); });
-    end = group.least(end);
-    if (end.value == kInf<Real>) return cube.fail(group, Status::kInfeasible);
-    const double total = retrace(group, cube, state, layer, layer.sets(end.tag)) / scale;
-    cube.write_totals(group, total, total);
+    solve(group, cube, tamed);
   }
 
  private:
@@ -101,12 +98,40 @@ struct ExactMatcher {
     }
   };
 
-  static OCCRL_DEVICE Real through(const Cube& cube, const State& state, const Layer& below,
+  template <class Group, class Real>
+  static OCCRL_DEVICE void solve(Group& group, const Cube& cube, const Tables<Real>& state) {
+    if (group.lane() == 0) state.best.set(0, 0);
+    group.barrier();
+    Layer layer(cube, 0, 0);
+    while (layer.size < cube.mechanisms) {
+      const Layer below = layer;
+      layer = Layer(cube, below.size + 1, below.start + below.states);
+      for_each(group, layer.states, [&](int number) {
+        state.best.set(layer.start + number, best_of(cube, state, below, layer.sets(number)));
+      });
+      group.barrier();
+    }
+    Tagged<Real> end;
+    for_each(group, layer.states, [&](int n) { end.offer(state.best[layer.start + n], n); });
+    end = group.least(end);
+    if (end.value == kInf<Real>) return cube.fail(group, Status::kInfeasible);
+    const Cell own = retrace(group, cube, state, layer, layer.sets(end.tag));
+    const double cost = group.lane() < cube.mechanisms ? cube.cost(own) : 0;
+    if (group.lane() < cube.mechanisms) cube.write_slots(own);
+    // A partial sum may overflow where the total does not.
+    const double scale = group.any(fabs(cost) > kSafeMagnitude<double>) ? 0.0625 : 1;
+    const double total = group.sum(cost * scale) / scale;
+    cube.write_totals(group, total, total);
+  }
+
+  template <class Real>
+  static OCCRL_DEVICE Real through(const Cube& cube, const Tables<Real>& state, const Layer& below,
                                    Sets sets, Cell last) {
     return state.best[below.state_without(sets, last)] + state.cost[cube.index_of(last)];
   }
 
-  static OCCRL_DEVICE Real best_of(const Cube& cube, const State& state, const Layer& below,
+  template <class Real>
+  static OCCRL_DEVICE Real best_of(const Cube& cube, const Tables<Real>& state, const Layer& below,
                                    Sets sets) {
     Real best = kInf<Real>;
     for (uint32_t sources = sets.sources; sources; sources &= sources - 1) {
@@ -118,12 +143,12 @@ struct ExactMatcher {
     return best;
   }
 
-  // Writes the matching, and returns its scaled cost. Ties give a later mechanism the later slots,
-  // so a constant cost gives the identity.
-  template <class Group>
-  static OCCRL_DEVICE double retrace(Group& group, const Cube& cube, const State& state,
-                                     Layer layer, Sets sets) {
-    double total = 0;
+  // Gives lane i the cell of mechanism i. Ties give a later mechanism the later slots, so a
+  // constant cost gives the identity.
+  template <class Group, class Real>
+  static OCCRL_DEVICE Cell retrace(Group& group, const Cube& cube, const Tables<Real>& state,
+                                   Layer layer, Sets sets) {
+    Cell own{};
     while (layer.size > 0) {
       layer = Layer(cube, layer.size - 1, layer.start);
       layer.start -= layer.states;
@@ -135,11 +160,10 @@ struct ExactMatcher {
         }
       });
       const Cell cell = Cell::of(~group.least(best).tag);
-      if (group.lane() == 0) cube.write_slots(cell);
-      total += state.cost[cube.index_of(cell)];
+      if (group.lane() == cell.mechanism) own = cell;
       sets = {sets.sources ^ 1u << cell.source, sets.targets ^ 1u << cell.target};
     }
-    return total;
+    return own;
   }
 };
 

@@ -68,8 +68,7 @@ class Relaxer {
       total = problem_.cost(cells);
       return Status::kOk;
     }
-    lp_.reset(problem_, cells);
-    const auto outcome = lp_.solve();
+    const auto outcome = lp_.relax(problem_, cells);
     if (outcome == DualSimplex::Outcome::kInfeasible) return Status::kInfeasible;
     if (outcome != DualSimplex::Outcome::kOptimal) return Status::kOutOfNodes;
     const Support support(lp_.basis());
@@ -126,9 +125,7 @@ class Matcher {
     if (result.excess == kInfinity)
       return fail(index, result.out_of_nodes ? Status::kOutOfNodes : Status::kInfeasible);
     const double total = problem_.cost(result.matching);
-    const double bound =
-        result.bound < result.excess ? problem_.cost_of_excess(result.bound) : total;
-    write(index, result.matching, total, std::min(bound, total));
+    write(index, result.matching, total, std::min(result.bound, total));
     if (result.out_of_nodes) ++report_.unproved;
   }
 

@@ -44,6 +44,17 @@ class DualSimplex {
     return Outcome::kCutOff;
   }
 
+  // Solves the whole relaxation. Huge costs do harm only if its solution needs them, and it is then
+  // solved again with those tamed.
+  Outcome relax(Problem& problem, const Matching& cheapest_cells) {
+    for (;;) {
+      reset(problem, cheapest_cells);
+      const Outcome outcome = solve();
+      if (outcome != Outcome::kOptimal || problem.is_tamed()) return outcome;
+      if (!problem.tame(bound_, kFractionalHeadroom * problem.mechanisms)) return outcome;
+    }
+  }
+
   // A lower bound on the total excess; the LP's value once `solve` has returned kOptimal.
   double bound() const { return bound_; }
   double dual(int constraint) const { return duals_[constraint]; }

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "common/levels.h"
 #include "common/simd.h"
 #include "double_matching/double_matching.h"
 
@@ -59,16 +60,27 @@ class Problem : public Shape {
   double* costs() { return cost_.data(); }
 
   Status prepare() {
-    double magnitude = 0;
-    bool feasible = true;
-    for (int i = 0; i < mechanisms; ++i) {
-      if (!scan_mechanism(i, magnitude)) return Status::kInvalid;
-      feasible &= least_[i] < kInfinity;
-    }
-    // A power of two changes no digit, and keeps the solver clear of overflow and denormals.
-    scale_ = magnitude > 0x1p900 ? 0x1p-128 : magnitude < 0x1p-500 ? 0x1p600 : 1.0;
-    return feasible ? Status::kOk : Status::kInfeasible;
+    given_.clear();
+    const Status status = scan();
+    given_scale_ = scale_;
+    return status;
   }
+
+  // Shrinks huge costs, if numbers of this excess would swamp the finest. Two solutions differ by
+  // at most `pairs` cells. Returns whether that changed anything.
+  bool tame(double excess, double pairs) {
+    if (!(excess > 0) || !(excess / scale_ > kSwampingRatio<double> * finest())) return false;
+    const auto each = [&](auto visit) { std::for_each_n(cost_.begin(), cells(), visit); };
+    const Levels levels = levels_of(each, pairs);
+    if (levels.changes_nothing()) return false;
+    given_ = cost_;
+    each([&](double& cost) { cost = levels(cost); });
+    scan();
+    return true;
+  }
+  // Of a finite cost, in the units of an excess.
+  double magnitude() const { return magnitude_ * scale_; }
+  bool is_tamed() const { return !given_.empty(); }
 
   int constraints() const { return mechanisms + sources + targets; }
   int first_source() const { return mechanisms; }
@@ -101,22 +113,29 @@ class Problem : public Shape {
     return total;
   }
 
-  // The cost, in the caller's units, of a solution with this total excess.
+  // The cost, in the caller's units, of a solution with this total excess. Taming only shrinks
+  // differences, so after it this is a lower bound.
   double cost_of_excess(double total) const {
-    for (int i = 0; i < mechanisms; ++i) total += least_[i] * scale_;
-    return total / scale_;
+    total *= given_scale_ / scale_;
+    for (int i = 0; i < mechanisms; ++i) {
+      const double* own = given() + index_of(i, 0, 0);
+      total +=
+          (is_tamed() ? *std::min_element(own, own + sources * targets) : least_[i]) * given_scale_;
+    }
+    return total / given_scale_;
   }
   template <class WeightedCells>
   double weighted_cost(const WeightedCells& cells) const {
     double total = 0;
-    for (const auto& [cell, weight] : cells) total += weight * (cost_[index_of(cell)] * scale_);
-    return total / scale_;
+    for (const auto& [cell, weight] : cells)
+      total += weight * (given()[index_of(cell)] * given_scale_);
+    return total / given_scale_;
   }
   double cost(const Matching& matching) const {
     double total = 0;
     for (int i = 0; i < mechanisms; ++i)
-      total += cost_[index_of(i, matching.source[i], matching.target[i])] * scale_;
-    return total / scale_;
+      total += given()[index_of(i, matching.source[i], matching.target[i])] * given_scale_;
+    return total / given_scale_;
   }
 
   // Gives each mechanism its cheapest cell, and returns whether that uses no slot twice. Among
@@ -133,6 +152,31 @@ class Problem : public Shape {
   }
 
  private:
+  const double* given() const { return is_tamed() ? given_.data() : cost_.data(); }
+
+  Status scan() {
+    double magnitude = 0;
+    bool feasible = true;
+    for (int i = 0; i < mechanisms; ++i) {
+      if (!scan_mechanism(i, magnitude)) return Status::kInvalid;
+      feasible &= least_[i] < kInfinity;
+    }
+    magnitude_ = magnitude;
+    // A power of two changes no digit, and keeps the solver clear of overflow and denormals.
+    scale_ = magnitude > 0x1p900 ? 0x1p-128 : magnitude < 0x1p-500 ? 0x1p600 : 1.0;
+    return feasible ? Status::kOk : Status::kInfeasible;
+  }
+
+  // The least magnitude of a cost that is not zero.
+  double finest() const {
+    Doubles least = splat(kInfinity);
+    for (int n = 0; n < cells(); n += kWidth) {
+      const Doubles magnitude = vabs(load(&cost_[n]));
+      least = vmin(least, magnitude > 0 ? magnitude : splat(kInfinity));
+    }
+    return fold_min(least)[0];
+  }
+
   // Finds the least cost and raises `magnitude` to the largest finite one. False on NaN or -inf.
   bool scan_mechanism(int i, double& magnitude) {
     const double* cost = &cost_[index_of(i, 0, 0)];
@@ -169,8 +213,9 @@ class Problem : public Shape {
     return false;
   }
 
-  std::vector<double> cost_;  // Padded, so that a vector load may start at any cell.
-  double scale_ = 1;
+  std::vector<double> cost_;   // Padded with zeros, so that a vector load may start at any cell.
+  std::vector<double> given_;  // The caller's costs, once `cost_` is tamed.
+  double magnitude_ = 0, scale_ = 1, given_scale_ = 1;
   std::array<double, kMaxSlots> least_{};
 };
 

@@ -22,35 +22,40 @@ class Search {
   struct Result {
     Matching matching;
     double excess;  // Infinite when no matching was found.
-    double bound;   // No matching has less excess. For kFirstMatching, the relaxation's value.
+    // No matching costs less, in the caller's units. For kFirstMatching, the relaxation's value.
+    // Infinite if that is this matching's own cost.
+    double bound;
     bool out_of_nodes;
   };
 
-  Search(const Problem& problem, Goal goal, int64_t max_nodes, Interrupt& interrupt)
+  Search(Problem& problem, Goal goal, int64_t max_nodes, Interrupt& interrupt)
       : problem_(problem), goal_(goal), max_nodes_(max_nodes), interrupt_(interrupt) {}
 
   // Solves the problem as it was last prepared.
   Result run() {
     Matching cells;
-    if (problem_.cheapest_cells(cells)) return {cells, 0, 0, false};
-    Result best{{}, kInfinity, 0, false};
+    if (problem_.cheapest_cells(cells)) return {cells, 0, kInfinity, false};
+    Result best{{}, kInfinity, kInfinity, false};
     cutoff_ = kInfinity;
-    node(0).lp.reset(problem_, cells);
+    if (goal_ == Goal::kOptimum) {
+      problem_.tame(problem_.magnitude(), problem_.mechanisms);
+      node(0).lp.reset(problem_, cells);
+    }
     int depth = 0;
     for (int64_t nodes = 1;; ++nodes) {
       DualSimplex& lp = node(depth).lp;
-      const auto outcome = lp.solve(cutoff_);
+      const bool relaxes = nodes == 1 && goal_ == Goal::kFirstMatching;
+      const auto outcome = relaxes ? lp.relax(problem_, cells) : lp.solve(cutoff_);
       if (outcome == DualSimplex::Outcome::kPivotLimit) return give_up(best, depth);
       bool branched = false;
       if (outcome == DualSimplex::Outcome::kOptimal) {
         const Support support(lp.basis());
+        if (relaxes && support.is_fractional()) best.bound = problem_.weighted_cost(support);
         if (nodes == 1) {
-          best.bound = lp.bound();
           whole_costs_ = goal_ == Goal::kOptimum && support.is_fractional() &&
                          lp.candidates().costs_are_whole_numbers();
         }
         offer(Rounding::of(problem_, support), best);
-        if (nodes == 1 && !support.is_fractional()) best.bound = best.excess;
         if (goal_ == Goal::kFirstMatching && best.excess < kInfinity) return best;
         branched = support.is_fractional() && lp.bound() <= cutoff_;
         if (branched && nodes == 1) twins_.find(problem_);
@@ -58,7 +63,7 @@ class Search {
       }
       depth += branched ? 1 : -1;
       while (depth >= 0 && node(depth).lp.bound() > cutoff_) --depth;
-      if (depth < 0) return {best.matching, best.excess, best.excess, false};
+      if (depth < 0) return {best.matching, best.excess, kInfinity, false};
       if (nodes >= max_nodes_ || interrupt_.requested()) return give_up(best, depth);
     }
   }
@@ -121,13 +126,14 @@ class Search {
 
   // Every matching not yet ruled out lies under one of the nodes on the stack.
   Result give_up(Result best, int depth) {
-    best.bound = best.excess;
-    for (; depth >= 0; --depth) best.bound = std::min(best.bound, node(depth).lp.bound());
+    double least = best.excess;
+    for (; depth >= 0; --depth) least = std::min(least, node(depth).lp.bound());
+    best.bound = least < best.excess ? problem_.cost_of_excess(least) : kInfinity;
     best.out_of_nodes = true;
     return best;
   }
 
-  const Problem& problem_;
+  Problem& problem_;
   const Goal goal_;
   const int64_t max_nodes_;
   Interrupt& interrupt_;

@@ -78,7 +78,7 @@ class SubsetDp {
   Real* costs(int lane) { return &problems_[lane * cost_.size()]; }
 
   // Returns a bit for each lane that it solved. The others need the general solver: they are
-  // invalid, infeasible, or so large that a sum may have overflowed.
+  // invalid or infeasible, or have costs so large that a sum may have overflowed or been swamped.
   uint32_t solve() {
     for (size_t n = 0; n < cost_.size(); n += kLanes<Real>) {
       Reals square[kLanes<Real>];
@@ -96,8 +96,22 @@ class SubsetDp {
     }
     constexpr Real kSafe = std::numeric_limits<Real>::max() / (4 * kMaxDpSlots);
     auto solved = least < kSafe;
-    for (const Reals& cost : cost_) solved &= cost > -kSafe;
-    return bits(solved);
+    Reals lowest{}, finest = splat(kInf<Real>);
+    for (const Reals& cost : cost_) {
+      solved &= cost > -kSafe;
+      lowest = vmin(lowest, cost);
+      finest = vmin(finest, cost != 0 ? vabs(cost) : splat(kInf<Real>));
+    }
+    // The sums that matter are no larger than the total, unless negative costs cancel them.
+    uint32_t lanes = bits(solved);
+    const auto suspect = vmax(least, -lowest) > kSwampingRatio<Real> * finest;
+    for (uint32_t left = lanes & bits(suspect); left; left &= left - 1) {
+      const int lane = __builtin_ctz(left);
+      Binades<Real> binades;
+      std::for_each_n(costs(lane), shape_.cells(), [&](Real cost) { binades.add(cost); });
+      lanes ^= uint32_t{binades.need_care()} << lane;
+    }
+    return lanes;
   }
 
   // Retraces a solved lane and returns its cost. Ties give a later mechanism the later slots, so a

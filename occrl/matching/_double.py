@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from occrl.matching._arrays import is_tensor, real_array
+from occrl.matching._arrays import is_plain, is_tensor, plain_costs, real_array
 from occrl.matching._backend import core, thread_limit
 from occrl.matching._errors import avoids, unsolvable, which_problem
 
@@ -52,7 +52,7 @@ def double_matching(
     """Give each mechanism a source and a target slot at least cost, using no slot twice.
 
     Args:
-        cost: [..., m, S, T] with m <= min(S, T) and S, T <= 32. +inf forbids a cell.
+        cost: [..., m, S, T] with m <= min(S, T) and S, T <= 32. +inf or a mask forbids a cell.
         method: "exact" proves optimality, so that `cost == lower_bound`. "lp" rounds the
             relaxation, whose value is then the `lower_bound`.
         max_nodes: How many LPs the search may solve for each problem; 100,000 by default. If they
@@ -87,7 +87,7 @@ def relaxed_double_matching(
     at most one for each source slot and each target slot.
 
     Args:
-        cost: [..., m, S, T] with m <= min(S, T) and S, T <= 32. +inf forbids a cell.
+        cost: [..., m, S, T] with m <= min(S, T) and S, T <= 32. +inf or a mask forbids a cell.
         on_invalid: "avoid" gives zero weights and an infinite cost instead of raising.
         threads: The most threads to use. The result does not depend on it.
 
@@ -101,9 +101,11 @@ def relaxed_double_matching(
         return Relaxation(*_double_ops.relax(cost, avoid, threads))
     cost = real_array(cost)
     check_shape(cost.shape)
+    cost, origins = _plain(cost)
     real = result_dtype(cost.dtype)
     result = Relaxation(np.empty(cost.shape, real), np.empty(cost.shape[:-3], real))
     relax_into(result, cost, cost.shape, real is np.float64, avoid, thread_limit(threads))
+    _restore(origins, result.cost)
     return result
 
 
@@ -119,6 +121,7 @@ def _match_array(
     cost: NDArray[Any], exact: bool, max_nodes: int, avoid: bool, threads: int
 ) -> DoubleMatch:
     check_shape(cost.shape)
+    cost, origins = _plain(cost)
     real, slots, totals = result_dtype(cost.dtype), cost.shape[:-2], cost.shape[:-3]
     result = DoubleMatch(
         np.empty(slots, np.int64),
@@ -127,7 +130,22 @@ def _match_array(
         np.empty(totals, real),
     )
     match_into(result, cost, cost.shape, real is np.float64, exact, max_nodes, avoid, threads)
+    _restore(origins, result.cost, result.lower_bound)
     return result
+
+
+def _plain(cost: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any] | None]:
+    """Every solution pays for each mechanism once, so each has its own origin."""
+    return (cost, None) if is_plain(cost) else plain_costs(cost, 2)
+
+
+def _restore(origins: NDArray[Any] | None, *totals: NDArray[Any]) -> None:
+    """Adds the origins back in two parts, whose sums float64 holds exactly."""
+    if origins is not None:
+        low = np.fmod(origins, origins.dtype.type(2**32))
+        for total in totals:
+            total += low.sum(-1, np.float64)
+            total += (origins - low).sum(-1, np.float64)
 
 
 def result_dtype(dtype: np.dtype[Any]) -> type[np.floating[Any]]:

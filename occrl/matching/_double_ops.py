@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from occrl.matching import _cuda, _cuda_double
-from occrl.matching._arrays import real_array
 from occrl.matching._double import check_shape, match_into, relax_into
 from occrl.matching._tensors import needs_dispatch, on_host, real_tensor, tensor_threads, view
 
@@ -20,7 +19,7 @@ def result_dtype(dtype: torch.dtype) -> torch.dtype:
 
 
 def as_float_tensors(values: Sequence[Any], device: torch.device) -> list[Tensor]:
-    """`values` as tensors of one float dtype, which the tensors among them decide."""
+    """Arrays and tensors as tensors of one float dtype, which the tensors among them decide."""
     dtype = torch.bool
     for value in values:
         if isinstance(value, Tensor):
@@ -29,7 +28,7 @@ def as_float_tensors(values: Sequence[Any], device: torch.device) -> list[Tensor
     return [
         value.detach().to(dtype)
         if isinstance(value, Tensor)
-        else torch.from_numpy(real_array(value).copy()).to(device, dtype)
+        else torch.from_numpy(value.copy()).to(device, dtype)
         for value in values
     ]
 
@@ -51,9 +50,24 @@ def _empty_relaxation(cost: Tensor, *_options: object) -> tuple[Tensor, Tensor]:
     return cost.new_empty(cost.shape, dtype=real), cost.new_empty(cost.shape[:-3], dtype=real)
 
 
+def _moved(cost: Tensor) -> tuple[Tensor, Tensor]:
+    """Moves each mechanism's integers towards zero. Also gives their origins' sum, in two parts."""
+    check_shape(cost.shape)
+    cost, origins = _cuda.towards_zero(cost)
+    return cost, _cuda.in_two_floats(origins).sum(-2)
+
+
+def _restored(total: Tensor, origins: Tensor) -> Tensor:
+    return total + origins[..., 1] + origins[..., 0]
+
+
 def _match(
     cost: Tensor, exact: bool, max_nodes: int, avoid: bool, threads: int | None
 ) -> MatchFields:
+    if cost.dtype in _cuda.WIDE_INTEGERS:
+        cost, origins = _moved(cost)
+        source, target, total, bound = _match(cost, exact, max_nodes, avoid, threads)
+        return source, target, _restored(total, origins), _restored(bound, origins)
     limit = tensor_threads(threads)
     if (queue := _cuda.queue_for(cost, avoid)) and _cuda_double.suits(cost.shape, exact):
         fields = _empty_match(cost)
@@ -68,6 +82,10 @@ def _match(
 
 
 def _relax(cost: Tensor, avoid: bool, threads: int | None) -> tuple[Tensor, Tensor]:
+    if cost.dtype in _cuda.WIDE_INTEGERS:
+        cost, origins = _moved(cost)
+        weights, total = _relax(cost, avoid, threads)
+        return weights, _restored(total, origins)
     limit = tensor_threads(threads)
     if queue := _cuda.queue_for(cost, avoid):
         fields = _empty_relaxation(cost)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from occrl.matching._arrays import is_tensor, real_array
+from occrl.matching._arrays import is_masked, is_tensor, real_array
 from occrl.matching._double import DoubleMatch, double_matching, result_dtype
 from occrl.matching._hungarian import hungarian
 
@@ -25,6 +25,7 @@ def match_offsets(
     """Choose slots so that `before[source] + offsets` is nearest to `after[target]`.
 
     Leading dimensions broadcast. If any argument is a tensor, so is each field of the result.
+    A masked value forbids the cells whose cost it would enter.
 
     Args:
         before: Latents of the first frame, [..., S, d].
@@ -41,12 +42,18 @@ def match_offsets(
     if method not in ("hungarian", "lp", "exact"):
         raise ValueError(f"method must be 'hungarian', 'lp' or 'exact', got {method!r}")
     extra = () if extra_cost is None else (extra_cost,)
-    before, after, offsets, *extras = _common_floats(before, after, offsets, *extra)
-    _check_shapes(before.shape, after.shape, offsets.shape, method)
+    given = [
+        value if is_tensor(value) else real_array(value)
+        for value in (before, after, offsets, *extra)
+    ]
+    _check_shapes(given[0].shape, given[1].shape, given[2].shape, method)
+    if any(map(is_masked, given)):
+        given = _unmasked(given, method)
+    before, after, offsets, *extras = _common_floats(*given)
     squared_errors = same_slot_cost if method == "hungarian" else slot_pair_cost
     cost = squared_errors(before, after, offsets)
-    if extras:
-        cost = cost + extras[0]
+    for term in extras:
+        cost = cost + term
     if method == "hungarian":
         return _match_same_slots(cost, on_invalid, threads)
     return double_matching(
@@ -74,6 +81,21 @@ def _squared_distance(a: Any, b: Any) -> Any:
     return np.einsum("...d,...d->...", difference, difference)
 
 
+def _unmasked(given: list[Any], method: str) -> list[Any]:
+    """The arguments without masks, and an extra cost that forbids the cells of masked values."""
+    before, after, offsets, *extra = (
+        np.ma.getmaskarray(value) if is_masked(value) else np.zeros(value.shape, bool)
+        for value in given
+    )
+    masked = offsets.any(-1)[..., None] | before.any(-1)[..., None, :]
+    if method == "hungarian":
+        masked = masked | after.any(-1)[..., None, :]
+    else:
+        masked = masked[..., None] | after.any(-1)[..., None, None, :]
+    penalty = np.where(masked | extra[0] if extra else masked, np.inf, 0)
+    return [*(value.filled(0) if is_masked(value) else value for value in given), penalty]
+
+
 def _common_floats(*values: Any) -> list[Any]:
     """All as arrays or all as tensors, in a float type in which half precision cannot overflow."""
     tensors = [value for value in values if is_tensor(value)]
@@ -81,9 +103,8 @@ def _common_floats(*values: Any) -> list[Any]:
         from occrl.matching._double_ops import as_float_tensors
 
         return as_float_tensors(values, tensors[0].device)
-    arrays = [real_array(value) for value in values]
-    dtype = result_dtype(np.result_type(*arrays[:3]))
-    return [array.astype(dtype, copy=False) for array in arrays]
+    dtype = result_dtype(np.result_type(*values[:3]))
+    return [array.astype(dtype, copy=False) for array in values]
 
 
 def _check_shapes(before: Any, after: Any, offsets: Any, method: str) -> None:
