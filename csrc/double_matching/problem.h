@@ -69,7 +69,7 @@ class Problem : public Shape {
   // Shrinks huge costs, if numbers of this excess would swamp the finest. Two solutions differ by
   // at most `pairs` cells. Returns whether that changed anything.
   bool tame(double excess, double pairs) {
-    if (!(excess > 0) || !(excess / scale_ > kSwampingRatio<double> * finest())) return false;
+    if (!has_cost_under(excess / kSwampingRatio<double> / scale_)) return false;
     const auto each = [&](auto visit) { std::for_each_n(cost_.begin(), cells(), visit); };
     const Levels levels = levels_of(each, pairs);
     if (levels.changes_nothing()) return false;
@@ -167,14 +167,14 @@ class Problem : public Shape {
     return feasible ? Status::kOk : Status::kInfeasible;
   }
 
-  // The least magnitude of a cost that is not zero.
-  double finest() const {
-    Doubles least = splat(kInfinity);
-    for (int n = 0; n < cells(); n += kWidth) {
+  // In magnitude, and other than zero.
+  bool has_cost_under(double bound) const {
+    Mask<double> found{};
+    for (int n = 0, count = cells(); n < count; n += kWidth) {
       const Doubles magnitude = vabs(load(&cost_[n]));
-      least = vmin(least, magnitude > 0 ? magnitude : splat(kInfinity));
+      found |= (magnitude < bound) & (magnitude > 0);
     }
-    return fold_min(least)[0];
+    return bits(found);
   }
 
   // Finds the least cost and raises `magnitude` to the largest finite one. False on NaN or -inf.
