@@ -60,9 +60,8 @@ OCCRL_DEVICE void check_write(const void*, size_t, int, int) {}
 OCCRL_DEVICE void count_step() {}
 inline int64_t steps_taken() { return 0; }
 
-// Room for 512 threads on a multiprocessor keeps each within 128 registers.
 template <class Kernel>
-__global__ void __launch_bounds__(Kernel::kMaxThreads, 512 / Kernel::kMaxThreads)
+__global__ void __launch_bounds__(Kernel::kMaxThreads, 1)
     run_kernel(const __grid_constant__ Kernel kernel) {
   kernel.run();
 }
