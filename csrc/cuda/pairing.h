@@ -104,16 +104,16 @@ class Pairing {
     });
     spare_price_ = kInf<Real>;
     const Claims claims = claim_cheapest();
-    // By chance alone, 37% of the rows of a square problem lose their column.
-    const bool crowded = claims.lost > claims.rows / 2 + 2;
-    bool reprice = may_reprice &&
-                   (crowded || (claims.rows == cost_.cols && claims.lost > claims.rows / 8 + 2));
+    const bool worth_raising = claims.rows == cost_.cols && claims.lost > claims.rows / 8 + 2;
+    // A few rows among many columns are searched in fewer steps than the estimates take.
+    bool crowded = claims.crowded() && (claims.rows >= 64 || 2 * claims.rows >= cost_.cols);
+    bool reprice = may_reprice && (crowded || worth_raising);
     // On a plateau a search ends at once, but only while the free columns share the highest price.
     reprice = reprice && 2 * group_.sum(claims.at_ceiling) <= 1.0 * claims.rows * cost_.cols;
-    if (reprice && crowded) {
-      price_at_means();
+    for (int attempt = 0; attempt < 2 && reprice && crowded; ++attempt) {
+      remove_bias(attempt == 1);
       if (claims.rows < cost_.cols) spare_all_but(claims.rows);
-      claim_cheapest();
+      crowded = claim_cheapest().crowded();
     }
     if (reprice) raise_free_columns();
     for_columns([&](int slot, int col) {
@@ -167,6 +167,9 @@ class Pairing {
     int rows = 0;        // that wait, and have a cell that is not forbidden
     int lost = 0;        // of those, whose cheapest columns were all taken
     int at_ceiling = 0;  // of this lane's cells
+
+    // By chance alone, 37% of the rows of a square problem lose their column.
+    OCCRL_DEVICE bool crowded() const { return lost > rows / 2 + 2; }
   };
 
   OCCRL_DEVICE int column(int slot) const { return slot * group_.size() + group_.lane(); }
@@ -215,23 +218,34 @@ class Pairing {
     }
   }
 
-  // Frees every column, and removes its bias. Its least cost would show that only if the rows had
-  // none. Forbidden cells and gates say nothing of it.
-  OCCRL_DEVICE void price_at_means() {
-    auto &sum = state_.reach, &count = state_.price;
-    for_columns([&](int slot, int col) { sum.set(slot, col, 0); });
-    const Real gate = Reading::kHasHuge ? ceiling_ : kInf<Real>;
-    for_cells([&](int slot, int col, Real value, Real margin) {
-      sum.set(slot, col, sum.get(slot, col) + (value < gate ? value - margin : 0));
-      count.set(slot, col, count.get(slot, col) + (value < gate));
+  // Frees every column, and prices it at its least cost or at its mean. The least is the sharper
+  // measure of a column's bias, unless the rows have one too. Gates say nothing of either.
+  OCCRL_DEVICE void remove_bias(bool by_mean) {
+    auto &bias = state_.reach, &count = state_.price;
+    for_columns([&](int slot, int col) {
+      bias.set(slot, col, by_mean ? 0 : kInf<Real>);
+      count.set(slot, col, 0);
     });
-    Real highest = 0;
+    const Real gate = Reading::kHasHuge ? ceiling_ : kInf<Real>;
+    // Fractional prices would break the ties of whole costs, which end searches early.
+    bool whole = true;
+    for_cells([&](int slot, int col, Real value, Real margin) {
+      if (!(value < gate)) return;
+      whole &= value == std::rint(value);
+      const Real before = bias.get(slot, col);
+      bias.set(slot, col, by_mean ? before + (value - margin) : lesser(before, value));
+      count.set(slot, col, count.get(slot, col) + 1);
+    });
+    Real highest = -kInf<Real>;
     for_columns([&](int slot, int col) {
       const Real cells = count.get(slot, col);
-      state_.price.set(slot, col, cells > 0 ? sum.get(slot, col) / cells : kInf<Real>);
-      if (cells > 0) highest = greater(highest, state_.price.get(slot, col));
+      const Real exact = cells > 0 ? bias.get(slot, col) / (by_mean ? cells : 1) : kInf<Real>;
+      const Real price = whole ? std::rint(exact) : exact;
+      state_.price.set(slot, col, price);
+      if (cells > 0) highest = greater(highest, price);
     });
-    cap_prices(greatest(group_, highest));
+    highest = greatest(group_, highest);
+    cap_prices(highest > -kInf<Real> ? highest : 0);
     set_all(kFree);
   }
 

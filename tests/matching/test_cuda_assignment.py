@@ -12,6 +12,9 @@ from occrl import hungarian
 from occrl.reference import assignment as reference
 
 FAMILIES = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/families.py"))["FAMILIES"]
+FAMILIES["Biased columns, gated"] = lambda rng, *shape: np.where(
+    rng.random(shape) < 0.3, 1e9, FAMILIES["Biased columns"](rng, *shape)
+)
 each_dtype = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 
 
@@ -110,7 +113,14 @@ def test_several_huge_values_in_every_group(shape, device):
 
 def test_large_integers(device):
     assert hungarian(2**53 + torch.eye(2, dtype=torch.int64, device=device)).tolist() == [1, 0]
-    assert hungarian(torch.ones((2, 0, 3), dtype=torch.int64, device=device)).shape == (2, 0)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int64, torch.uint64])
+@pytest.mark.parametrize("shape", [(0, 2, 3), (2, 0, 3), (2, 3, 0)])
+def test_empty_problems_with_limits_and_counts(shape, dtype, device):
+    cost, zeros = torch.ones(shape, device=device).to(dtype), np.zeros(shape[0], int)
+    cols = hungarian(cost, cost_limit=zeros, num_rows=zeros)
+    np.testing.assert_array_equal(cols.cpu(), np.full(shape[:2], -1), strict=True)
 
 
 @pytest.mark.parametrize("maximize", [False, True])
@@ -139,7 +149,7 @@ def test_large_integers_with_counts_limits_and_lists(dtype, origins, maximize, d
                 assert_optimal(cost, result, each, maximize)
 
 
-@pytest.mark.parametrize("shape", [(7, 8), (8, 8), (14, 14), (12, 15), (10, 40), (16, 130)])
+@pytest.mark.parametrize("shape", [(7, 8), (8, 8), (14, 14), (12, 15), (20, 36), (66, 130)])
 def test_every_start_gives_the_optimum(shape, device):
     """Biased columns change the prices. Whole numbers let scipy pay a penalty for NaN exactly."""
     rng = np.random.default_rng(4)
@@ -168,19 +178,23 @@ def test_every_start_gives_the_optimum(shape, device):
         ("1 − IoU, 50% new", 128, 0.1, 3),
         ("Biased rows", 128, None, 8),
         ("Biased rows", 128, 0.1, 3),
-        ("Biased columns", 120, None, 17),
-        ("Biased columns", 120, 0.7, 23),
-        ("Biased columns, one inf", 128, None, 13),
-        ("Biased rows and columns", 128, None, 13),
-        ("i + j", 32, None, 6),
+        ("Biased columns", 120, None, 11),
+        ("Biased columns", 120, 0.7, 20),
+        ("Biased columns, one inf", 128, None, 9.5),
+        ("Biased columns, gated", 128, None, 12),
+        ("Biased rows and columns", 128, None, 15),
+        ("i + j", 64, None, 6),
+        ("Clouds apart", 32, None, 8),
         ("i + j, one inf", 128, None, 5),
+        ("Integers, 0 to 99", 400, None, 5),
+        ("Integers with offsets", 400, None, 16),
         ("Rank one", 128, 0.1, 8),
     ],
 )
 def test_steps_for_each_row(family, rows, share, bound, emulator, emulate):
     """Searches that scan every matched row would take `rows / 2`."""
     emulate(emulator)
-    cost = FAMILIES[family](np.random.default_rng(0), rows, 128).astype(np.float32)
+    cost = FAMILIES[family](np.random.default_rng(0), rows, max(rows, 128)).astype(np.float32)
     limit, before = share and float(np.quantile(cost, share)), emulator.steps_taken()
-    hungarian(torch.from_numpy(cost), cost_limit=limit)
+    hungarian(torch.from_numpy(cost), cost_limit=limit, on_invalid="avoid")
     assert rows <= emulator.steps_taken() - before <= bound * rows
