@@ -52,10 +52,8 @@ def solve(
         cost, origin = towards_zero(cost, _padding(cost, rows, cols, queue))
     cost = readable(cost)
     if settings.limit is not None:
-        limits = _limits(
-            settings, leading, None if origin is None else in_two_floats(origin), queue
-        )
-        settings = settings._replace(limit=limits)
+        origins = None if origin is None else in_two_floats(origin)
+        settings = settings._replace(limit=_limits(settings, leading, origins, queue))
     col_of_row = cost.new_empty(cost.shape[:-1], dtype=torch.int64)
     row_of_col = col_of_row.new_empty((*leading, cost.shape[-1])) if inverse else None
 

@@ -42,10 +42,7 @@ def match_offsets(
     if method not in ("hungarian", "lp", "exact"):
         raise ValueError(f"method must be 'hungarian', 'lp' or 'exact', got {method!r}")
     extra = () if extra_cost is None else (extra_cost,)
-    given = [
-        value if is_tensor(value) else real_array(value)
-        for value in (before, after, offsets, *extra)
-    ]
+    given = [v if is_tensor(v) else real_array(v) for v in (before, after, offsets, *extra)]
     _check_shapes(given[0].shape, given[1].shape, given[2].shape, method)
     if any(map(is_masked, given)):
         given = _unmasked(given, method)
@@ -83,16 +80,17 @@ def _squared_distance(a: Any, b: Any) -> Any:
 
 def _unmasked(given: list[Any], method: str) -> list[Any]:
     """The arguments without masks, and an extra cost that forbids the cells of masked values."""
-    before, after, offsets, *extra = (
+    masks: list[Any] = [
         np.ma.getmaskarray(value) if is_masked(value) else np.zeros(value.shape, bool)
         for value in given
-    )
-    masked = offsets.any(-1)[..., None] | before.any(-1)[..., None, :]
+    ]
+    before, after, offsets = (mask.any(-1) for mask in masks[:3])
+    masked = offsets[..., None] | before[..., None, :]
     if method == "hungarian":
-        masked = masked | after.any(-1)[..., None, :]
+        masked = masked | after[..., None, :]
     else:
-        masked = masked[..., None] | after.any(-1)[..., None, None, :]
-    penalty = np.where(masked | extra[0] if extra else masked, np.inf, 0)
+        masked = masked[..., None] | after[..., None, None, :]
+    penalty = np.where(masked | masks[3] if masks[3:] else masked, np.inf, 0)
     return [*(value.filled(0) if is_masked(value) else value for value in given), penalty]
 
 

@@ -18,6 +18,12 @@ CALLS = {
     "workspace": lambda x, _: hungarian(x.view(2, 6, 4096), **AVOID),
     "device counts": lambda x, n: hungarian(x.view(6, 256, 32), num_cols=n, **AVOID),
     "host counts": lambda x, _: hungarian(x.view(3, 256, 64), num_cols=[5, 0, 64], **AVOID),
+    "device limits": lambda x, _: hungarian(x.view(6, 256, 32), cost_limit=x[:6], **AVOID),
+    "host limits": lambda x, _: hungarian(x.view(3, 256, 64), cost_limit=[0, 0.01, 1], **AVOID),
+    "integers": lambda x, n: hungarian(
+        2**60 + (99 * x).long().view(6, 256, 32), num_cols=n, num_rows=9, cost_limit=2**60, **AVOID
+    ),
+    "exact integers": lambda x, _: double_matching((99 * x).long().view(-1, 3, 4, 4), **AVOID).cost,
     "list": lambda x, _: torch.cat(hungarian([x.view(-1, 64)[:n] for n in range(99)], **AVOID)),
     "exact": lambda x, _: double_matching(x.view(-1, 3, 4, 4), **AVOID).source,
     "exact block": lambda x, _: double_matching(x.view(-1, 8, 8, 8), **AVOID).source,
