@@ -41,7 +41,8 @@ struct Matrix {
 struct AssignmentCall {
   bool maximize;
   bool partial;  // Rows may stay unmatched.
-  double limit;  // The highest cost of a pair, after negation for `maximize`.
+  double limit;  // The highest cost of a pair, or with `maximize` the lowest.
+  Batch limits;  // Unless its data is null, a float for each problem, in place of `limit`.
   int64_t* col_of_row;
   int64_t* row_of_col;
   FailureWord* failure;
@@ -69,6 +70,8 @@ struct Kernels {
   // Either all matrices are float64, or none is.
   void (*assign_list)(const Queue&, const std::vector<Matrix>& costs, const AssignmentCall&);
   void (*double_match)(const Queue&, const DoubleMatchingCall&, bool exact);
+  // The steps of all assignments so far. Only the emulator counts them.
+  int64_t (*steps_taken)();
 };
 
 }  // namespace occrl::cuda
