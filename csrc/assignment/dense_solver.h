@@ -46,6 +46,22 @@ class DenseSolver {
     return status != Status::kOk || complete ? status : settle_contested();
   }
 
+  // Spares easy, wide rows the copy that clips them at a limit. A few searches that ignore the
+  // limit are enough if they leave no row's dual above it.
+  bool solve_if_easy(const Dense<Real>& cost, Real limit) {
+    Paths& plain = *(result_ = &first_.start(cost, false, false));
+    if (!plain.claim_cheapest(pulse_, limit) || pulse_.interrupted()) return false;
+    if (plain.waiting_count == 0) return true;
+    if (plain.waiting_count > cost.rows / 4 + 2 || !plain.is_safe()) return false;
+    const auto enough = [&] { return plain.steps_taken() > 2 * cost.rows + 8; };
+    if (plain.match_rows(pulse_, enough) != Status::kOk) return false;
+    for (int row = 0; row < cost.rows; ++row) {
+      const int col = plain.col_of_row[row];
+      if (col >= 0 && plain.paid[col] - plain.price[col] > limit) return false;
+    }
+    return !is_swamped<Real>(plain, plain.scale());
+  }
+
   // Its prices are optimal if every row was matched.
   const Pairing<Real>& result() const { return *result_; }
 

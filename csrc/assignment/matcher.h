@@ -25,16 +25,20 @@ Real limit_as(double limit) {
 OCCRL_INLINE void write_pairs(const Matrix& source, const int32_t* col_of_row, Assignment out,
                               double sign, double limit) {
   const auto write = [&](auto admitted) __attribute__((always_inline)) {
-    for (int64_t row = 0, rows = source.rows; row < rows; ++row) {
-      const int64_t col = col_of_row[row];
-      if (col >= 0 && admitted(row, col)) out.pair(row, col);
+    const auto [cols, rows] = out;
+    // Without branches, since which rows are matched cannot be predicted.
+    for (int64_t row = 0, count = source.rows; row < count; ++row) {
+      const int64_t partner = col_of_row[row], col = partner & ~(partner >> 63);
+      const int64_t rejected = partner >> 63 | -int64_t{!admitted(row, col)};
+      if (cols) cols[row] = col | rejected;
+      if (rows) rows[col] &= row | rejected;
     }
   };
   if (limit == kInf<double>) return write([](int64_t, int64_t) { return true; });
   visit_dtype(source.dtype, [&](auto element) {
     write([&](int64_t row, int64_t col) {
       const double value = read<double, decltype(element)>(source.cell(row, col));
-      return std::isfinite(value) && sign * value <= limit;
+      return std::isfinite(value) & (sign * value <= limit);
     });
   });
 }
@@ -48,10 +52,8 @@ class Matcher {
   Status solve(const Matrix& source, Assignment out, double limit) {
     if (source.rows == 0 || source.cols == 0) return Status::kOk;
     limit_ = limit;
-    if (source.rows * source.cols >= kCellsWorthThinning) {
-      const bool by_rows = source.rows < kLanes<float> ||
-                           (source.cols >= kLanes<float> &&
-                            std::abs(source.col_stride) <= std::abs(source.row_stride));
+    if (source.rows * source.cols > kWorthThinning) {
+      const bool by_rows = std::abs(source.col_stride) <= std::abs(source.row_stride);
       const Status status = by_rows ? solve_thinned(source, out)
                                     : solve_thinned(source.transposed(), out.transposed());
       if (status != Status::kOverBudget) return status;
@@ -61,42 +63,52 @@ class Matcher {
   }
 
  private:
-  static constexpr int64_t kCellsWorthThinning = 400;
+  // Sizes in cells, less what thinning spends on each row. A ceiling saves less than a limit does,
+  // unless it is so high that the dense solver would have to tame it.
+  static constexpr int64_t kRowOverhead = 16, kWorthThinning = 200, kWorthCeiling = 2400;
+  static_assert(kRowOverhead >= kLanes<float>);
 
   // Cells at a ceiling act as a limit does: clipping the costs there can only lower the optimum. So
   // if the rows that the limit leaves out can all be matched at the ceiling, the result is optimal.
   // kOverBudget leaves `out` as it was.
   Status solve_thinned(const Matrix& source, Assignment out) {
-    const int64_t cells = source.rows * source.cols;
+    const int64_t cells = source.rows * source.cols, size = cells - kRowOverhead * source.rows;
+    if (size <= kWorthThinning) return Status::kOverBudget;
     const std::optional<double> ceiling = visit_dtype(source.dtype, [&](auto element) {
       return guess_ceiling<decltype(element)>(source, options_, limit_);
     });
     if (!ceiling && limit_ == kInf<double>) return Status::kOverBudget;
     const bool filled = ceiling && *ceiling < kInf<double>;
+    if (limit_ == kInf<double> && size < kWorthCeiling &&
+        (!filled || *ceiling < kSwampingRatio<float>)) {
+      return Status::kOverBudget;
+    }
     const double bound = filled ? std::nextafter(*ceiling, -kInf<double>) : limit_;
+    Reused<Graph> graph;
+    Reused<Array<int32_t>> partners;
     Status status = computes_in_float(source.dtype, {})
-                        ? Thinning<float>(options_, bound, graph_).run(source, pulse_)
-                        : Thinning<double>(options_, bound, graph_).run(source, pulse_);
+                        ? Thinning<float>(options_, bound, graph).run(source, pulse_)
+                        : Thinning<double>(options_, bound, graph).run(source, pulse_);
     if (status != Status::kOk) return status;
-    const GraphOptions options{filled ? *ceiling : limit_, options_.partial, 2 * cells + 2048};
-    status = match_graph(graph_, options, pulse_, partners_);
-    if (status == Status::kOk && filled) status = fill_at(*ceiling, source);
-    if (status == Status::kOk) write_pairs(source, partners_.data(), out, 1, kInf<double>);
+    const GraphOptions options{filled ? *ceiling : limit_, options_.partial, 2 * cells + 4096};
+    status = match_graph(graph, options, pulse_, partners);
+    if (status == Status::kOk && filled) status = fill_at(*ceiling, source, partners);
+    if (status == Status::kOk) write_pairs(source, partners.data(), out, 1, kInf<double>);
     return status;
   }
 
   // Pairs the rows and columns that are left, in order.
-  Status fill_at(double ceiling, const Matrix& source) {
+  Status fill_at(double ceiling, const Matrix& source, Array<int32_t>& partners) const {
     std::vector<char> taken(source.cols + 1);
     int64_t missing = std::min(source.rows, source.cols), tries = 4 * (source.rows + source.cols);
-    for (const int32_t col : partners_) {
+    for (const int32_t col : partners) {
       if (col >= 0) taken[col] = true, --missing;
     }
     for (int32_t row = 0, first = 0; missing > 0 && row < source.rows; ++row) {
       while (taken[first]) ++first;
-      for (int32_t col = first; partners_[row] < 0 && col < source.cols && tries-- > 0; ++col) {
+      for (int32_t col = first; partners[row] < 0 && col < source.cols && tries-- > 0; ++col) {
         if (taken[col] || options_.sign() * source.value(row, col) != ceiling) continue;
-        partners_[row] = col, taken[col] = true, --missing;
+        partners[row] = col, taken[col] = true, --missing;
       }
     }
     return missing > 0 ? Status::kOverBudget : Status::kOk;
@@ -120,6 +132,12 @@ class Matcher {
       const Status status =
           run(solver, borrow_dense<Real>(source, costs_), Care::kNone, source, out);
       if (status != Status::kInvalid || !options_.avoid) return status;
+    }
+    if (can_borrow<Real>(source) && !options_.maximize && limit_ < kInf<double> &&
+        source.cols > kNarrow * kLanes<Real> &&
+        solver.solve_if_easy(borrow_dense<Real>(source, costs_), limit_as<Real>(limit_))) {
+      write_pairs(source, solver.result().col_of_row, out, 1, limit_);
+      return Status::kOk;
     }
     OwnedDense<Real> cost = copy_dense(source, reading<Real>(), costs_, pulse_);
     const Status status = run(solver, cost, Care::kNone, source, out);
@@ -149,8 +167,6 @@ class Matcher {
   Arena costs_;
   DenseSolver<float> in_float_;
   DenseSolver<double> in_double_;
-  Graph graph_;
-  Array<int32_t> partners_;
 };
 
 }  // namespace occrl::OCCRL_ISA

@@ -64,13 +64,14 @@ struct Pairing {
   }
 
   // The one pass that easy costs need: each row takes its cheapest column if that is free, and
-  // otherwise waits. Rows with a choice go last. False if a cost is NaN or -inf.
-  bool claim_cheapest(Pulse& pulse) {
+  // otherwise waits. Rows with a choice go last. False if a cost is NaN or -inf. A wide row that
+  // has no cost under `limit` never waits.
+  bool claim_cheapest(Pulse& pulse, Real limit = kInf<Real>) {
     return visit_width(cost.width / W, [&](auto vectors) {
       if constexpr (vectors > 0) {
         return claim_narrow<vectors>();
       } else {
-        return claim_wide(pulse);
+        return claim_wide(pulse, limit);
       }
     });
   }
@@ -158,7 +159,7 @@ struct Pairing {
     return !bits(nan) && least[0] > -kInf<Real>;
   }
 
-  bool claim_wide(Pulse& pulse) {
+  bool claim_wide(Pulse& pulse, Real limit) {
     const int last_block = cost.width - kBlock * W;
     std::fill_n(proposed_, cost.width, 0);
     for (int row = 0; row < cost.rows; ++row) {
@@ -203,10 +204,13 @@ struct Pairing {
         col = first + __builtin_ctz(equal);
         if (equal & (equal - 1)) second = least;
       }
-      if (col >= 0 && is_free(col)) {
+      if (least[0] > limit) {
+        col_of_row[row] = -1;
+      } else if (col >= 0 && is_free(col)) {
         take(col), pair(row, col, least[0]);
         // Half of the row's margin keeps others from its column. A gate must not set that scale.
-        proposed_[col] = -std::min((fold_min(second)[0] - least[0]) / 2, 2 * std::abs(least[0]));
+        proposed_[col] = -std::min((std::min(fold_min(second)[0], limit) - least[0]) / 2,
+                                   2 * std::abs(least[0]));
       } else {
         waiting[waiting_count++] = tied ? ~row : row, col_of_row[row] = -1;
       }
@@ -216,7 +220,8 @@ struct Pairing {
     for (int k = 0; k < waiting_count; ++k) {
       while (!free[first_word]) ++first_word;
       const int row = waiting[k] < 0 ? ~waiting[k] : waiting[k];
-      if (waiting[k] >= 0 || !claim_tied(row, first_word)) waiting[left++] = row;
+      const bool matched = waiting[k] < 0 && claim_tied(row, first_word);
+      if (!matched && (row_least[row] < limit || limit == kInf<Real>)) waiting[left++] = row;
       if (pulse.interrupted_after(cost.width)) return true;
     }
     waiting_count = left;

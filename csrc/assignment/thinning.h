@@ -57,18 +57,18 @@ class Thinning {
 
  private:
   using V = Vec<Real>;
-  static constexpr int W = kLanes<Real>, kSpan = 64, kNotes = 32, kCellsPerEdge = 8;
+  static constexpr int W = kLanes<Real>, kSpan = 64, kNotes = 32, kCellsPerEdge = 20;
 
   struct Note {
     uint64_t found;  // a bit for each cell of a span
     const Real* values;
-    int64_t first;  // the span's first column
+    int32_t row, first;  // The latter is the span's first column.
   };
 
   template <class Wanted>
   Status list(const Matrix& source, Pulse& pulse, Wanted wanted) {
     const int rows = static_cast<int>(source.rows), cols = static_cast<int>(source.cols);
-    const int64_t per_row = 2 + cols / kCellsPerEdge, allowance = 8 * per_row + cols;
+    const int64_t per_row = 2 + cols / kCellsPerEdge, allowance = 4 * per_row + cols / 2;
     graph_.reset(rows, cols, int64_t{4} * rows);
     const bool in_place = source.dtype == kDTypeOf<Real> && source.col_stride == sizeof(Real);
     Arena memory;
@@ -81,7 +81,7 @@ class Thinning {
       const Real* const values =
           in_place ? reinterpret_cast<const Real*>(source.cell(row, 0)) : buffer.data;
       const auto note = [&](int first, uint64_t found) __attribute__((always_inline)) {
-        *next = {found, values, first};
+        *next = {found, values, row, first};
         next += found != 0;
         total += __builtin_popcountll(found);
         if (next == notes + kNotes) valid &= take(notes, std::exchange(next, notes), total);
@@ -126,7 +126,7 @@ class Thinning {
     for (Edge *edge = graph_.edges.data() + before, *last = graph_.edges.data() + total;
          edge < last; ++edge) {
       const int64_t col = note->first + __builtin_ctzll(found);
-      *edge = {sign * note->values[col], static_cast<int32_t>(col)};
+      *edge = {sign * note->values[col], note->row, static_cast<int32_t>(col)};
       valid &= edge->cost > -kInf<double>;
       found &= found - 1;
       const uint64_t used_up = found == 0;

@@ -44,4 +44,22 @@ struct BulkAllocator : std::allocator<T> {
 template <class T>
 using Array = std::vector<T, BulkAllocator<T>>;
 
+// Takes over the memory of the thread's previous one, which spares small problems the allocator.
+// Its contents are whatever that left.
+template <class T>
+struct Reused : T {
+  Reused() : T(std::move(spare())) {}
+  Reused(const Reused&) = delete;
+  ~Reused() {
+    if (this->capacity() <= kMaxKept) spare() = std::move(static_cast<T&>(*this));
+  }
+
+ private:
+  static constexpr size_t kMaxKept = 1 << 14;
+  static T& spare() {
+    static thread_local T kept;
+    return kept;
+  }
+};
+
 }  // namespace occrl

@@ -61,7 +61,7 @@ class EntryReader {
       for (int64_t previous = -1; next < end; ++next) {
         const int64_t at = place(next), col = cols_of[at];
         if (col < 0 || col >= matrix_.cols) return Status::kBadIndex;
-        *last = {sign_ * values[at], static_cast<int32_t>(col)};
+        *last = {sign_ * values[at], row, static_cast<int32_t>(col)};
         last += col < matrix_.used_cols;
         ascending &= previous < col;
         previous = col;

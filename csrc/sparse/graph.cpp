@@ -46,6 +46,8 @@ Array<int32_t> drop_empty_columns(Graph& graph) {
   return kept;
 }
 
+bool every_row(int32_t) { return true; }
+
 // The part of a graph in some of its rows, transposed.
 template <class Wanted>
 Graph transpose(const Graph& graph, Wanted wanted, Pulse& pulse) {
@@ -63,12 +65,13 @@ Graph transpose(const Graph& graph, Wanted wanted, Pulse& pulse) {
   std::partial_sum(turned.start.begin(), turned.start.end(), turned.start.begin());
   turned.edges.resize(turned.start.back());
   each_edge([&](int32_t row, const Edge& edge) {
-    turned.edges[turned.start[edge.col + 1]++] = {edge.cost, row};
+    turned.edges[turned.start[edge.col + 1]++] = {edge.cost, edge.col, row};
   });
   return turned;
 }
 
-Status search(Graph& graph, const GraphOptions& options, Pulse& pulse, Array<int32_t>& col_of_row);
+Status search(Graph& graph, const GraphOptions& options, bool turned, Pulse& pulse,
+              Array<int32_t>& col_of_row);
 
 // Lets the columns choose among some of the rows.
 template <class Wanted>
@@ -77,7 +80,7 @@ Status search_from_columns(const Graph& graph, Wanted wanted, const GraphOptions
   Graph turned = transpose(graph, wanted, pulse);
   if (pulse.interrupted()) return Status::kInterrupted;
   Array<int32_t> row_of_col;
-  const Status status = search(turned, options, pulse, row_of_col);
+  const Status status = search(turned, options, true, pulse, row_of_col);
   if (status != Status::kOk) return status;
   for (int32_t row = 0; row < graph.rows; ++row) {
     if (wanted(row)) col_of_row[row] = -1;
@@ -89,10 +92,18 @@ Status search_from_columns(const Graph& graph, Wanted wanted, const GraphOptions
 }
 
 // Contested columns choose their rows, as in settle_contested of assignment/dense_solver.h.
-Status search(Graph& graph, const GraphOptions& options, Pulse& pulse, Array<int32_t>& col_of_row) {
+Status search(Graph& graph, const GraphOptions& options, bool turned, Pulse& pulse,
+              Array<int32_t>& col_of_row) {
   col_of_row.assign(graph.rows, -1);
   SparsePaths paths(graph, options.limit, col_of_row.data());
-  if (paths.claim_cheapest(pulse)) paths.reread(tame(graph, options.limit, pulse));
+  const bool any_wait = paths.claim_cheapest(pulse);
+  // Under a limit either side may search. Where many rows want a few columns, those columns do.
+  if (!turned && options.limit < kInfinity && paths.is_lopsided()) {
+    return search_from_columns(graph, every_row, options, pulse, col_of_row);
+  }
+  if (any_wait) paths.reread(tame(graph, options.limit, pulse));
+  if (graph.rows == graph.cols && options.limit == kInfinity && !options.partial)
+    paths.estimate_prices(pulse);
   const Status status = paths.match_rows(options.partial, options.budget, pulse);
   if (status != Status::kOk || paths.complete()) return status;
   bool any_contested = false;
@@ -116,9 +127,8 @@ Status match_graph(Graph& graph, const GraphOptions& options, Pulse& pulse,
   if (graph.cols > 16 * edges + 4096) kept = drop_empty_columns(graph);
   col_of_row.resize(graph.rows);
   const Status status = tall && options.limit == kInfinity
-                            ? search_from_columns(
-                                  graph, [](int32_t) { return true; }, options, pulse, col_of_row)
-                            : search(graph, options, pulse, col_of_row);
+                            ? search_from_columns(graph, every_row, options, pulse, col_of_row)
+                            : search(graph, options, false, pulse, col_of_row);
   if (status != Status::kOk || kept.empty()) return status;
   for (int32_t& col : col_of_row) col = col < 0 ? col : kept[col];
   return status;

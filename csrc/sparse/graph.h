@@ -11,7 +11,7 @@ namespace occrl {
 
 struct Edge {
   double cost;  // finite
-  int32_t col;
+  int32_t row, col;
 };
 
 // The edges of row r are those from start[r] up to start[r + 1], in any order.
@@ -20,7 +20,9 @@ struct Graph {
   Array<int64_t> start;
   Array<Edge> edges;
 
-  // Then add each row's edges, and end the row.
+  size_t capacity() const { return start.capacity() + edges.capacity(); }
+
+  // Then add each row's edges, and set where the next row starts.
   void reset(int32_t row_count, int32_t col_count, int64_t expected_edges) {
     rows = row_count, cols = col_count;
     start.resize(rows + 1);
@@ -28,7 +30,6 @@ struct Graph {
     edges.clear();
     edges.reserve(expected_edges);
   }
-  void end_row(int32_t row) { start[row + 1] = static_cast<int64_t>(edges.size()); }
 };
 
 struct GraphOptions {

@@ -94,7 +94,7 @@ Status list_pairs(const typename Measure::Tree& first, const typename Measure::T
         for (int32_t col = second.nodes()[other].begin, end = second.nodes()[other].end; col < end;
              ++col) {
           const double cost = measure.cost(own, second.point(col));
-          edges[count] = {cost, col};
+          edges[count] = {cost, row, col};
           count += cost <= limit;
         }
       }

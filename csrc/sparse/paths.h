@@ -6,6 +6,7 @@
 #pragma once
 
 #include <algorithm>
+#include <numeric>
 
 #include "common/arena.h"
 #include "common/levels.h"
@@ -21,35 +22,34 @@ class SparsePaths {
   SparsePaths(const Graph& graph, double limit, int32_t* col_of_row)
       : graph_(graph), limit_(limit), col_of_row_(col_of_row) {
     const size_t most_labels = std::min(graph.rows, graph.cols);
-    arena_.carve(columns_, size_t(graph.cols), labels_, most_labels, waiting_, size_t(graph.rows));
+    arena_.carve(columns_, size_t(graph.cols), labels_, most_labels, cheapest_, size_t(graph.rows),
+                 waiting_, size_t(graph.rows));
     std::uninitialized_fill_n(columns_, graph.cols, Column{});
   }
 
   // Each row takes a cheapest column if one is free, and otherwise waits. It only compares costs,
   // so their magnitudes do not matter yet. True if any row waits.
   bool claim_cheapest(Pulse& pulse) {
-    const Edge *const edges = graph_.edges.data(), *const last = edges + graph_.edges.size();
-    const bool large = graph_.cols >= kColsBeyondCache;
-    for (int32_t row = 0; row < graph_.rows; ++row) {
-      const Edge* best = edges + graph_.start[row];
-      const Edge* const end = edges + graph_.start[row + 1];
-      if (pulse.interrupted_after(end - best + kStepCost)) break;
-      if (best == end) {
-        if (limit_ == kInfinity) waiting_[waiting_count_++] = row;
-        continue;
+    const Edge* const edges = graph_.edges.data();
+    const int32_t bids = find_cheapest(pulse);
+    for (int32_t k = 0; k < bids && !pulse.interrupted_after(kStepCost); ++k) {
+      if (k + kAhead < bids) __builtin_prefetch(&columns_[edges[cheapest_[k + kAhead]].col]);
+      const Edge* best = edges + cheapest_[k];
+      const int32_t row = best->row;
+      if (columns_[best->col].row >= 0) {
+        const double least = best->cost;
+        const Edge* const end = edges + graph_.start[row + 1];
+        while (best < end && (best->cost > least || columns_[best->col].row >= 0)) ++best;
+        if (best == end) {
+          waiting_[waiting_count_++] = row;
+          continue;
+        }
       }
-      double least = best->cost;
-      for (const Edge* edge = best; edge < end; ++edge) {
-        if (large && last - edge > kAhead) __builtin_prefetch(&columns_[edge[kAhead].col]);
-        best += (edge - best) & -int64_t{edge->cost < least};  // not a branch
-        least = std::min(least, edge->cost);
-      }
-      while (best < end && (best->cost > least || columns_[best->col].row >= 0)) ++best;
-      if (best < end) {
-        pair(row, *best);
-      } else {
-        waiting_[waiting_count_++] = row;
-      }
+      pair(*best);
+    }
+    claimed_ = bids - waiting_count_;
+    for (int32_t row = 0; limit_ == kInfinity && bids < graph_.rows && row < graph_.rows; ++row) {
+      if (graph_.start[row] == graph_.start[row + 1]) waiting_[waiting_count_++] = row;
     }
     return waiting_count_ > 0;
   }
@@ -61,8 +61,36 @@ class SparsePaths {
     limit_ = levels(limit_);
   }
 
-  // Matches waiting rows until none is left, or until the work passes the budget; a later call goes
-  // on from there. With `partial`, a row that has no path stays free, and the columns that it
+  // For a square problem that is to be matched in full, straight after `claim_cheapest`. It prices
+  // the columns as assignment/pairing.h does: the free ones or, if most rows wait, all of them.
+  void estimate_prices(Pulse& pulse) {
+    if (waiting_count_ <= size_t(graph_.rows) / 8) return;
+    const bool crowded = waiting_count_ > size_t(graph_.rows) / 2;
+    for (int32_t row = 0; row < graph_.rows; ++row) {
+      const Edge *const begin = graph_.edges.data() + graph_.start[row], *const end =
+                                                                             graph_.edges.data() +
+                                                                             graph_.start[row + 1];
+      if (pulse.interrupted_after(end - begin + kStepCost)) return;
+      double base = crowded ? 0 : kInfinity;
+      for (const Edge* edge = begin; !crowded && edge < end; ++edge)
+        base = std::min(base, edge->cost);
+      for (const Edge* edge = begin; edge < end; ++edge) {
+        double& least = columns_[edge->col].distance;
+        least = std::min(least, edge->cost - base);
+      }
+    }
+    for (int32_t col = 0; col < graph_.cols; ++col) {
+      Column& column = columns_[col];
+      if (column.distance < kInfinity) column.price = std::exchange(column.distance, kInfinity);
+      if (crowded) column.row = -1;
+    }
+    if (!crowded) return;
+    waiting_count_ = graph_.rows;
+    std::iota(waiting_, waiting_ + waiting_count_, 0);
+  }
+
+  // Matches waiting rows until none is left, or until the work passes the budget.
+  // With `partial`, a row that has no path stays free, and the columns that it
   // reached become contested.
   Status match_rows(bool partial, int64_t budget, Pulse& pulse) {
     if (waiting_count_ > 0) heap_.reserve(32);
@@ -77,6 +105,7 @@ class SparsePaths {
     return pulse.interrupted() ? Status::kInterrupted : Status::kOk;
   }
 
+  bool is_lopsided() const { return waiting_count_ > 2 * claimed_ + 2; }
   bool complete() const { return complete_; }
   bool is_contested(int32_t col) const { return columns_[col].distance == -kInfinity; }
 
@@ -103,10 +132,32 @@ class SparsePaths {
     bool operator<(const Entry& other) const { return distance > other.distance; }
   };
 
-  void pair(int32_t row, const Edge& edge) {
+  // Lists the first cheapest edge of each row that has any, and gives their number. It is one loop
+  // without branches, since a loop for each row would mispredict the end of most.
+  int32_t find_cheapest(Pulse& pulse) {
+    constexpr int64_t kBetweenPolls = 1 << 16;
+    const Edge* const edges = graph_.edges.data();
+    int64_t *next = cheapest_ - 1, best = 0, least = 0;
+    int32_t row = -1;
+    for (int64_t k = 0, count = graph_.edges.size();
+         k < count && !pulse.interrupted_after(kBetweenPolls * (k > 0));) {
+      for (const int64_t end = std::min(k + kBetweenPolls, count); k < end; ++k) {
+        // An integer that is ordered as the cost is.
+        const auto raw = bit_cast<int64_t>(edges[k].cost + 0.0),
+                   cost = raw ^ (raw >> 63 & INT64_MAX);
+        const bool starts = std::exchange(row, edges[k].row) != edges[k].row;
+        const int64_t better = -int64_t{starts | (cost < least)};
+        least ^= (least ^ cost) & better, best ^= (best ^ k) & better;
+        *(next += starts) = best;
+      }
+    }
+    return static_cast<int32_t>(next + 1 - cheapest_);
+  }
+
+  void pair(const Edge& edge) {
     Column& column = columns_[edge.col];
-    column.row = row, column.paid = edge.cost;
-    col_of_row_[row] = edge.col;
+    column.row = edge.row, column.paid = edge.cost;
+    col_of_row_[edge.row] = edge.col;
   }
 
   // A search is a chain of cache misses. Its first links are fetched while earlier searches run.
@@ -197,7 +248,7 @@ class SparsePaths {
     }
     col_of_row_[end.row] = -1;
     for (const Label* link = &end;; link = &labels_[link->parent]) {
-      if (link->edge) pair(link->row, *link->edge);
+      if (link->edge) pair(*link->edge);
       if (link->parent < 0) return;
     }
   }
@@ -208,11 +259,12 @@ class SparsePaths {
   Arena arena_;
   Column* columns_;
   Label* labels_;
+  int64_t* cheapest_;
   int32_t* waiting_;
   Array<int32_t> queue_;
   Array<Entry> heap_;
   int32_t labels_used_ = 0;
-  size_t waiting_count_ = 0, done_ = 0;
+  size_t claimed_ = 0, waiting_count_ = 0, done_ = 0;
   int64_t work_ = 0;
   bool complete_ = true;
 };

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 _solve_matrix = core.linear_sum_assignment
 _match_matrix = core.hungarian_matrix
+_Status = core.Status
 
 
 def linear_sum_assignment(
@@ -109,9 +110,9 @@ def hungarian(
     if type(cost) is np.ndarray and num_rows is None and num_cols is None:
         # One small matrix takes less time to solve than the checks below do.
         result = _match_matrix(cost, maximize, cost_limit, on_invalid, return_inverse, threads)
-        if type(result) is core.Status:
-            raise unsolvable(result, 0, ())
         if result is not None:
+            if type(result) is _Status:
+                raise unsolvable(result, 0, ())
             return result
     settings = Settings(bool(maximize), avoids(on_invalid), checked_limit(cost_limit))
     if is_sparse(cost):

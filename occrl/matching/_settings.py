@@ -47,7 +47,7 @@ def checked_limit(cost_limit: Any) -> Any:
         return (cost_limit.reshape(()) if cost_limit.numel() == 1 else cost_limit).detach()
     if isinstance(cost_limit, list | tuple):
         return cost_limit
-    if isinstance(cost_limit, np.ndarray | np.integer):
+    if isinstance(cost_limit, (np.ndarray, np.integer)):
         if cost_limit.size != 1:
             return cost_limit
         cost_limit = cost_limit.item()

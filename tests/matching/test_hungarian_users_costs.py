@@ -15,14 +15,14 @@ each_dtype = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_the_benchmarks_families_are_solved_exactly(family, assert_optimal):
     """Costs are rounded to a grid on which scipy's sums are exact."""
     rng = np.random.default_rng(0)
-    for shape in [(30, 30), (130, 130), (120, 135), (150, 70)]:
+    for shape in [(30, 30), (130, 130), (120, 135), (150, 70), (40, 200)]:
         cost = (FAMILIES[family](rng, *shape) * 1024.0).round() / 1024
         cost = cost.astype(np.float32)
         finite = cost[np.isfinite(cost)]
         rounding = 1e-6 * float(np.median(np.abs(finite)))
         for dtype, tolerance in ((np.float32, rounding), (np.float64, 0)):
             assert_optimal(cost, hungarian(cost.astype(dtype)), None, tolerance)
-        for limit in np.quantile(finite, [0.02, 0.5], method="lower").tolist():
+        for limit in np.quantile(finite, [0.02, 0.1, 0.5], method="lower").tolist():
             assert_optimal(cost, hungarian(cost, cost_limit=limit), limit, rounding)
         assert_optimal(cost, hungarian(np.asfortranarray(-cost, float), maximize=True))
 
@@ -31,7 +31,7 @@ def test_the_benchmarks_families_are_solved_exactly(family, assert_optimal):
 def test_a_ceiling_is_only_a_guess(dtype, assert_optimal):
     """Most cells share a cost, but a few, or whole lines, lie above it."""
     rng = np.random.default_rng(1)
-    for shape in rng.choice([64, 70, 100], (60, 2)):
+    for shape in rng.choice([30, 64, 70, 100], (60, 2)):
         cost = np.where(rng.random(shape) < 0.02, rng.integers(0, 50, shape), 50).astype(dtype)
         above = rng.choice([51, 900, np.inf])
         cost[rng.random(shape) < rng.choice([0, 0.02])] = above

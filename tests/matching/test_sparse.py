@@ -74,6 +74,7 @@ def test_large_problems(kind, per_row, assert_optimal):
             assert_optimal(cost, hungarian(stored(cost).tocsr(), cost_limit=limit), limit)
         np.fill_diagonal(cost, 77)
         assert_optimal(cost, hungarian(stored(cost).tocsc()))
+        assert_optimal(cost, hungarian(stored(cost).tocsr()))
 
 
 def test_without_a_limit_the_shorter_side_must_be_matched():
