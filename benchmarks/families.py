@@ -38,7 +38,7 @@ def iou_cost(a: Array, b: Array) -> Array:
 
 
 def scattered(rng: Generator, count: int, dims: int) -> tuple[Array, Array, float]:
-    """Two frames of points of unit density, a tenth of them new, and a radius that holds about four."""
+    """Two frames of points of unit density, a tenth new, and a radius that holds about four."""
     radius = (3.1 * math.gamma(dims / 2 + 1)) ** (1 / dims) / math.pi**0.5
     before = rng.uniform(0, count ** (1 / dims), (count, dims))
     after = before + rng.normal(0, radius / 4, before.shape)

@@ -12,7 +12,7 @@ import scipy.optimize
 import torch
 from numpy.typing import NDArray
 
-from occrl import hungarian, linear_sum_assignment
+from occrl.matching import hungarian, linear_sum_assignment, matched_pairs
 
 PEERS = {"lapcpp": lapcpp, "laprust": laprust}
 Compare = Callable[..., object]
@@ -166,6 +166,19 @@ def test_one_call_with_conversion(
         one_by_one(linear_sum_assignment, converted),
         {"scipy": one_by_one(scipy.optimize.linear_sum_assignment, converted)},
         baseline=baseline and one_by_one(baseline.linear_sum_assignment, converted),
+        target=1,
+    )
+
+
+@pytest.mark.parametrize("form", ["array", "tensor"])
+def test_matched_pairs(compare: Compare, form: str) -> None:
+    costs = make_costs("uniform", (256, 10, 5), "float32")
+    given = costs if form == "array" else torch.from_numpy(costs)
+    compare(
+        "matched_pairs",
+        f"10 × 5, {form}",
+        one_by_one(matched_pairs, hungarian(given)),
+        {"hungarian": one_by_one(hungarian, given)},
         target=1,
     )
 

@@ -1,4 +1,4 @@
-"""A tracker's problems on one thread: costs with a limit, sparse costs, and the k best matchings."""
+"""A tracker's problems on one thread: limits, sparse costs, and the k best matchings."""
 
 import math
 import os

@@ -112,7 +112,7 @@ def _entries(
     by_columns: bool = False,
 ) -> Entries:
     index = np.int32 if major.dtype == minor.dtype == np.int32 else np.int64
-    major, minor = np.require(major, index, "CA"), np.require(minor, index, "CA")
+    major, minor = np.require(major, index, ("C", "A")), np.require(minor, index, ("C", "A"))
     values, origin = real_array(values), None
     if plain_costs(values, 1)[1] is not None:
         # Large integers. Duplicates must add up before they move, and padding must not count.
@@ -125,5 +125,7 @@ def _entries(
         kept = (rows < used[0]) & (cols < used[1])
         major, minor, compressed, by_columns = rows[kept], cols[kept], False, False
         values, origin = plain_costs(sums[kept], 1)
-    values = np.require(values, np.float32 if values.dtype == np.float32 else np.float64, "CA")
+    values = np.require(
+        values, np.float32 if values.dtype == np.float32 else np.float64, ("C", "A")
+    )
     return Entries(shape, used, major, minor, values, compressed, by_columns, int(origin or 0))

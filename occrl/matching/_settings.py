@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class Settings(NamedTuple):
-    """`limit` is None, a Python number, or a sequence, array or tensor with a limit for each problem."""
+    """`limit` is None, a Python number, or a list, array or tensor of one for each problem."""
 
     maximize: bool = False
     avoid: bool = False

@@ -123,8 +123,15 @@ def test_invalid_entries(bad):
 
 @pytest.mark.parametrize(
     ("array", "value"),
-    [("indices", [0, 2]), ("indices", [-1, 1]), ("indptr", [0, 3, 2]), ("indptr", [1, 1, 2])]
-    + [("indptr", [0, 2, 1]), ("indptr", [0, 2]), ("data", [1])],
+    [
+        ("indices", [0, 2]),
+        ("indices", [-1, 1]),
+        ("indptr", [0, 3, 2]),
+        ("indptr", [1, 1, 2]),
+        ("indptr", [0, 2, 1]),
+        ("indptr", [0, 2]),
+        ("data", [1]),
+    ],
 )
 def test_malformed_arrays(array, value):
     sparse = scipy.sparse.csr_array(np.eye(2))
