@@ -16,7 +16,7 @@ from occrl.matching._arrays import (
     threads_for,
     to_array,
 )
-from occrl.matching._backend import core
+from occrl.matching._backend import core, thread_limit
 from occrl.matching._errors import unsolvable, which_problem
 from occrl.matching._settings import Settings, check_broadcast
 
@@ -44,9 +44,7 @@ def match_points(
         The partner in `b` of each point of `a`, int64 [..., n], or -1 where it has none.
     """
     distance = _checked_bound("max_distance", max_distance, math.inf)
-    with np.errstate(over="ignore"):
-        limit = distance * distance
-    return _match(a, b, "max_distance", limit, return_inverse, threads)
+    return _match(a, b, "max_distance", distance * distance, return_inverse, threads)
 
 
 def match_boxes(
@@ -85,6 +83,21 @@ def _checked_bound(name: str, bound: Any, highest: float) -> Any:
 
 def _match(a: Any, b: Any, name: str, limit: Any, inverse: bool, threads: int | None) -> Any:
     boxes = name == "min_iou"
+    if (
+        type(limit) is float
+        and _is_frame(a)
+        and _is_frame(b)
+        and a.shape[1] == b.shape[1]
+        and (not boxes or a.shape[1] == 4)
+    ):
+        # A few points take less time to match than the checks below do.
+        settings = Settings(False, False, limit)
+        cols, rows, failure = core.match_nearby(
+            [a], [b], boxes, settings, thread_limit(threads), inverse
+        )
+        if failure:
+            raise _error(failure, [a], [b], boxes, ())
+        return (cols[0], rows[0]) if inverse else cols[0]
     # One empty list, beside points, is a frame with none.
     listed = is_ragged(a) and is_ragged(b)
     if listed:
@@ -105,11 +118,7 @@ def _match(a: Any, b: Any, name: str, limit: Any, inverse: bool, threads: int | 
     settings = Settings(limit=limit).spread(leading)
     cols, rows, failure = core.match_nearby(first, second, boxes, settings, most, inverse)
     if failure:
-        status, index = failure
-        if status != core.Status.invalid:
-            raise unsolvable(status, index, leading)
-        fault = _fault("a", first[index], boxes) or _fault("b", second[index], boxes)
-        raise ValueError(fault + which_problem(index, leading))
+        raise _error(failure, first, second, boxes, leading)
     if listed:
         kinds = [own if is_tensor(own) else other for own, other in zip(a, b, strict=True)]
         cols, rows = list(map(like, kinds, cols)), list(map(like, kinds, rows))
@@ -117,6 +126,10 @@ def _match(a: Any, b: Any, name: str, limit: Any, inverse: bool, threads: int | 
     kind = a if is_tensor(a) else b
     result = like(kind, stacked(cols, (*leading, left.shape[-2])))
     return (result, like(kind, stacked(rows, (*leading, right.shape[-2])))) if inverse else result
+
+
+def _is_frame(value: Any) -> bool:
+    return type(value) is np.ndarray and value.ndim == 2 and core.is_readable(value)
 
 
 def _checked(a: Any, b: Any, boxes: bool, problem: str = "") -> tuple[NDArray[Any], NDArray[Any]]:
@@ -154,6 +167,20 @@ def _problems(array: NDArray[Any], leading: Sequence[int]) -> list[NDArray[Any]]
         return [array]
     spread = np.broadcast_to(array, (*leading, *array.shape[-2:]))
     return [spread[index] for index in np.ndindex(*leading)]
+
+
+def _error(
+    failure: tuple[core.Status, int],
+    first: list[Any],
+    second: list[Any],
+    boxes: bool,
+    leading: Sequence[int],
+) -> ValueError:
+    status, index = failure
+    if status != core.Status.invalid:
+        return unsolvable(status, index, leading)
+    fault = _fault("a", first[index], boxes) or _fault("b", second[index], boxes)
+    return ValueError(fault + which_problem(index, leading))
 
 
 def _fault(name: str, frame: NDArray[Any], boxes: bool) -> str:
