@@ -68,5 +68,7 @@ set(PYBIND11_FINDPYTHON ON)
 find_package(pybind11 CONFIG REQUIRED)
 pybind11_add_module(_core NO_EXTRAS ${BINDINGS})
 target_link_libraries(_core PRIVATE ${OBJECTS} Threads::Threads ${CMAKE_DL_LIBS})
+# Most of the time of compiling a binding goes to pybind11's headers, so they are one unit.
+set_target_properties(_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 include(csrc/cuda/cuda.cmake)
 install(TARGETS _core DESTINATION occrl)

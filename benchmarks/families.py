@@ -146,6 +146,17 @@ def dummy_columns(rng: Generator, rows: int, cols: int) -> Array:
     return cost
 
 
+def padded(rng: Generator, rows: int, cols: int, pad: float) -> Array:
+    """Distances, with a fifth of the rows and three tenths of the columns as padding."""
+    cost = euclidean(rng, rows, cols) ** 0.5
+    cost[int(0.8 * rows) :] = cost[:, int(0.7 * cols) :] = pad
+    return cost
+
+
+def similarity(rng: Generator, rows: int, cols: int, decay: float) -> Array:
+    return -np.exp(-decay * euclidean(rng, rows, cols) ** 0.5)
+
+
 def with_one_inf(family: Family) -> Family:
     def make(rng: Generator, rows: int, cols: int) -> Array:
         cost = family(rng, rows, cols).astype(float)
@@ -171,6 +182,8 @@ FAMILIES: dict[str, Family] = {
     "Cosine distances, a third unclipped": partial(cosine, width=8, clip=0.8),
     "Gated at 1e5, 2% kept": partial(gated, gate=1e5, kept=0.02),
     "Gated at 1e9, 40% kept": partial(gated, gate=1e9, kept=0.4),
+    "Padded with 1e9": partial(padded, pad=1e9),
+    "Negated similarities": partial(similarity, decay=30),
     "Half inf": partial(forbidden, share=0.5),
     "98% inf": partial(forbidden, share=0.98),
     "Biased columns": partial(biased, by_col=10),

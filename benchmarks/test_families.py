@@ -45,5 +45,5 @@ def test_family(
         column=f"{shape[0]} × {shape[1]}",
         dtype=dtype,
         target=0.8,
-        rounds=3,
+        rounds=4,
     )

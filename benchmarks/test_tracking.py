@@ -16,7 +16,6 @@ import pytest
 import scipy.sparse
 from families import crowd, euclidean, iou_cost, near_pairs, scattered, uniform
 from mot import read_boxes
-from numpy.typing import NDArray
 from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 
 from occrl.matching import hungarian, k_best, match_boxes, match_points
@@ -105,8 +104,7 @@ def square_form(cost: Any, limit: float) -> Any:
     return scipy.sparse.csr_matrix(square, dtype=np.float64)
 
 
-@pytest.mark.parametrize("count", [2000, 20_000, 100_000])
-@pytest.mark.parametrize("dims", [2, 3])
+@pytest.mark.parametrize(("count", "dims"), [(2000, 2), (20_000, 2), (20_000, 3), (100_000, 2)])
 @each_dtype
 def test_sparse(compare: Compare, count: int, dims: int, dtype: str) -> None:
     """The peers get their matrices, with stand-ins for the limit, already built."""
@@ -114,24 +112,22 @@ def test_sparse(compare: Compare, count: int, dims: int, dtype: str) -> None:
     cost, limit = near_pairs(a, b, radius).astype(dtype), radius**2
     square = square_form(cost, limit)
     wide = scipy.sparse.hstack([cost, scipy.sparse.eye_array(count) * limit], format="csr")
-    solvers: dict[str, Callable[[], NDArray[Any]]] = {
-        "lapmod": lambda: lap.lapmod(2 * count, square.data, square.indptr, square.indices)[1],
-        "scipy": lambda: min_weight_full_bipartite_matching(wide)[1],
+    theirs = []
+    solvers: dict[str, Callable[[], object]] = {
+        "lapmod": lambda: lap.lapmod(2 * count, square.data, square.indptr, square.indices),
+        "fastlap": lambda: fastlap.solve_lap(square, "lapmod"),
+        "scipy": lambda: theirs.append(min_weight_full_bipartite_matching(wide)),
     }
-    if count <= 20_000:
-        solvers["fastlap"] = lambda: fastlap.solve_lap(square, "lapmod")[1]
     ours = partial(hungarian, cost, cost_limit=limit, threads=1)
-    rows = np.arange(count)
-    best = saving(cost, rows, solvers["scipy"](), limit)
-    assert saving(cost, rows, ours(), limit) == pytest.approx(best, rel=1e-9)
     compare(
         f"Sparse, {dtype}",
         f"{count:,} points in {dims}D",
         (ours, 1),
         {name: (solve, 1) for name, solve in solvers.items()},
         target=3,
-        rounds=2,
     )
+    best = saving(cost, *theirs[0], limit)
+    assert saving(cost, np.arange(count), ours(), limit) == pytest.approx(best, rel=1e-9)
 
 
 @pytest.mark.parametrize("form", ["hungarian", "match_points"])
@@ -161,5 +157,4 @@ def test_k_best(compare: Compare, side: int, family: Callable[..., Any]) -> None
         (partial(k_best, cost, 100), 1),
         {"fastlap": (theirs, 1)},
         target=2,
-        rounds=2,
     )

@@ -7,7 +7,7 @@
 
 #include <vector>
 
-#include "assignment/pairing.h"
+#include "assignment/bids.h"
 
 namespace occrl::OCCRL_ISA {
 
@@ -120,37 +120,9 @@ class Auction {
 
   // Makes the row's best column worse than its second best by `increment`, and gives that column.
   int bid(const Real* values, Real increment) {
-    const Real* const prices = price_;
-    V best = splat(kInf<Real>), runner_up = best;
-    Mask<Real> best_block{};
-    for (int start = 0; start < cost_.width; start += kBlock * W) {
-      V reduced[kBlock];
-      prefetch_stream<kBlock * W>(values + start, kRowAhead);
-      for (int k = 0; k < kBlock; ++k) {
-        reduced[k] = load(values + start + k * W) - load(prices + start + k * W);
-      }
-      const V least = lowest<kBlock>(reduced);
-      runner_up = vmin(runner_up, vmax(least, best));
-      best_block = least < best ? splat<IntOf<Real>>(start) : best_block;
-      best = vmin(least, best);
-    }
-    const V first = fold_min(best);
-    const int lane = __builtin_ctz(bits(best == first) | 1u << (W - 1));
-    Real second = fold_min(iota<IntOf<Real>>() == lane ? runner_up : best)[0];
-
-    // The winning lane of the winning block stands for kBlock columns.
-    const int base = static_cast<int>(best_block[lane]) + lane;
-    Real reduced[kBlock];
-    int winner = 0;
-    for (int k = 0; k < kBlock; ++k) {
-      reduced[k] = values[base + k * W] - prices[base + k * W];
-      winner = reduced[k] == first[0] ? k : winner;
-    }
-    reduced[winner] = kInf<Real>;
-    for (const Real other : reduced) second = std::min(second, other);
-    const int col = base + winner * W;
+    const auto [col, margin] = find_bid<false, Real>(values, 0, price_, cost_.width);
     // The second best may be forbidden, or a gate.
-    price_[col] -= std::min(largest_gain_, second - first[0]) + increment;
+    price_[col] -= std::min(largest_gain_, margin) + increment;
     return col;
   }
 

@@ -1,7 +1,8 @@
 // Solves dense costs, spending on a better start only when the searches show that it is needed.
 //
 //   1. Each row claims its cheapest column. Easy costs end here, after one pass.
-//   2. The rows that wait are matched by shortest paths.
+//      Lines that hold only the highest cost are set aside.
+//   2. The rows that wait bid for a few rounds, and are then matched by shortest paths.
 //   3. If those grow long, a second attempt starts from estimated prices: first the columns' least
 //      costs, then an auction's. No start suits all costs, so the second attempt has a budget. Past
 //      that the two take turns, and the first to finish wins.
@@ -11,6 +12,7 @@
 #include <vector>
 
 #include "assignment/auction.h"
+#include "assignment/core.h"
 #include "assignment/magnitudes.h"
 #include "assignment/shortest_paths.h"
 
@@ -19,20 +21,27 @@ namespace occrl::OCCRL_ISA {
 // What has been done about huge costs. Tamed ones are never reported as swamping the rest.
 enum class Care { kNone, kTamed, kTamedFromZero };
 
+// A matching of all rows, of as many as can be, or of all rows with the prices that prove it.
+enum class Goal { kAllRows, kMostRows, kPrices };
+
 template <class Real>
 class DenseSolver {
  public:
   explicit DenseSolver(Pulse& pulse) : pulse_(pulse) {}
 
-  // With `partial`, it matches as many rows as can be, instead of failing. kSwamped asks for the
-  // same costs again, tamed and in double.
-  Status solve(const Dense<Real>& cost, Care care, bool partial = false) {
+  // kSwamped asks for the same costs again, tamed and in double.
+  Status solve(const Dense<Real>& cost, Care care, Goal goal) {
+    const bool partial = goal == Goal::kMostRows;
     if (pulse_.interrupted()) return Status::kInterrupted;  // The costs may be half copied.
     care_ = care, partial_ = partial;
     Paths& plain = *(result_ = &first_.start(cost, false, partial));
     if (!plain.claim_cheapest(pulse_)) return Status::kInvalid;
     if (pulse_.interrupted()) return Status::kInterrupted;
     if (plain.waiting_count == 0) return Status::kOk;
+    if (goal != Goal::kPrices && cost.rows >= kRowsWorthCore &&
+        plain.waiting_count > cost.rows / 8) {
+      if (const std::optional<Core> core = find_core<Real>(plain, pulse_)) return solve_core(*core);
+    }
     const Status status = plain.is_safe() ? search() : Status::kSwamped;
     if (status != Status::kOk && status != Status::kInfeasible) return status;
     const bool complete = status == Status::kOk && result_->complete();
@@ -62,7 +71,6 @@ class DenseSolver {
     return !is_swamped<Real>(plain, plain.scale());
   }
 
-  // Its prices are optimal if every row was matched.
   const Pairing<Real>& result() const { return *result_; }
 
  private:
@@ -76,7 +84,7 @@ class DenseSolver {
     }
   };
 
-  static constexpr int kRowsWorthAuction = 80;
+  static constexpr int kRowsWorthCore = 16, kRowsWorthAuction = 80;
   static_assert(kRowsWorthAuction > kNarrow * kLanes<Real>);
   // In steps for each row of the problem. Searches lengthen, so a forecast of kLong is more than an
   // auction takes.
@@ -89,11 +97,14 @@ class DenseSolver {
     if (care_ == Care::kTamedFromZero || cols - rows > rows / 4) return plain.match_rows(pulse_);
     // By chance alone, 37% of the rows of a square problem wait.
     const bool crowded = plain.waiting_count > rows / 2 + 2;
+    const bool wide = cols > kNarrow * kLanes<Real>;
+    if (rows == cols && !crowded && (!wide || plain.waiting_count > rows / 32)) {
+      plain.raise_free_columns(pulse_);
+    }
+    if (wide && !crowded) outbid<Real>(plain, pulse_);
+    if (pulse_.interrupted()) return Status::kInterrupted;
     if (rows < kRowsWorthAuction) {
       if (rows == cols && crowded) plain.reduce_columns(pulse_);
-      if (rows == cols && !crowded &&
-          (rows <= kNarrow * kLanes<Real> || plain.waiting_count > rows / 8))
-        plain.raise_free_columns(pulse_);
       return plain.match_rows(pulse_);
     }
     return search_with_fallback(crowded);
@@ -114,7 +125,6 @@ class DenseSolver {
       });
     };
     if (!crowded || rows < cols) {
-      if (rows == cols && plain.waiting_count > rows / 8) plain.raise_free_columns(pulse_);
       if (const Status status = until_long(plain); status != Status::kOverBudget) return status;
     }
 
@@ -138,6 +148,23 @@ class DenseSolver {
           result_->match_rows(pulse_, [&] { return result_->steps_taken() > end; });
       if (status != Status::kOverBudget) return status;
     }
+  }
+
+  Status solve_core(const Core& core) {
+    const int rows = result_->cost.rows;
+    int32_t* const col_of_row = result_->col_of_row;
+    std::fill_n(col_of_row, rows, -1);
+    const Status status = solve_block(core.rows, core.cols);
+    std::vector<char> taken(result_->cost.cols);
+    for (int row = 0; row < rows; ++row) {
+      if (col_of_row[row] >= 0) taken[col_of_row[row]] = true;
+    }
+    for (int row = 0, col = 0; row < rows; ++row) {
+      if (col_of_row[row] >= 0) continue;
+      while (taken[col]) ++col;
+      col_of_row[row] = col++;
+    }
+    return status;
   }
 
   // The search matched as many rows as can be, but left out those that came last. Every largest
@@ -165,13 +192,19 @@ class DenseSolver {
     const bool tall = height > width;
     Arena memory;
     OwnedDense<Real> block(std::min(height, width), std::max(height, width), memory);
-    for (int i = 0; i < height; ++i) {
-      const Real* values = result_->cost.row(rows[i]);
-      for (int j = 0; j < width; ++j) *(tall ? block.at(j, i) : block.at(i, j)) = values[cols[j]];
-      if (pulse_.interrupted_after(width)) return Status::kInterrupted;
+    // Several rows at a time, so that a transposed copy writes whole cache lines.
+    for (int first = 0, band = tall ? 16 : 1; first < height; first += band) {
+      const int count = std::min(band, height - first);
+      const Real* values[16];
+      for (int i = 0; i < count; ++i) values[i] = result_->cost.row(rows[first + i]);
+      for (int j = 0; j < width && !tall; ++j) *block.at(first, j) = values[0][cols[j]];
+      for (int j = 0; j < width && tall; ++j) {
+        for (int i = 0; i < count; ++i) *block.at(j, first + i) = values[i][cols[j]];
+      }
+      if (pulse_.interrupted_after(int64_t{count} * width)) return Status::kInterrupted;
     }
     DenseSolver part(pulse_);
-    const Status status = part.solve(block, care_);
+    const Status status = part.solve(block, care_, Goal::kAllRows);
     for (int k = 0; status == Status::kOk && k < block.rows; ++k) {
       const int partner = part.result().col_of_row[k];
       result_->col_of_row[rows[tall ? partner : k]] = cols[tall ? k : partner];

@@ -29,11 +29,11 @@ inline Status solve_with_duals(const Matrix& source, double sign, Assignment out
   Arena memory;
   DenseSolver<double> solver(pulse);
   OwnedDense<double> cost = copy_dense<double>(source, {sign}, memory, pulse);
-  Status status = solver.solve(cost, Care::kNone);
+  Status status = solver.solve(cost, Care::kNone, Goal::kPrices);
   const bool swamped = status == Status::kSwamped;
   if (swamped) {
     tame(cost, pulse);
-    status = solver.solve(cost, Care::kTamed);
+    status = solver.solve(cost, Care::kTamed, Goal::kPrices);
   }
   if (status != Status::kOk) return status;
   const std::vector<int32_t> partners(solver.result().col_of_row,
@@ -45,7 +45,7 @@ inline Status solve_with_duals(const Matrix& source, double sign, Assignment out
     cost = copy_dense<double>(source, {sign}, memory, pulse);
     if (largest_below(cost, kInf<double>) > kSafeMagnitude<double> * 0x1p-32) shrink = 0x1p-64;
     cost.rewrite([&](Vec<double> v) { return v * shrink; });
-    status = solver.solve(cost, Care::kTamedFromZero);
+    status = solver.solve(cost, Care::kTamedFromZero, Goal::kPrices);
     if (status != Status::kOk) return status;
   }
   std::vector<double> price(cost.cols);
@@ -85,7 +85,7 @@ inline Status rank(const Matrix& given, double sign, int64_t k, int64_t* col_of_
   DenseSolver<double> solver(pulse);
   OwnedDense<double> cost = copy_dense<double>(source, {sign}, memory, pulse);
   tame(cost, pulse);
-  const Status status = solver.solve(cost, Care::kTamed);
+  const Status status = solver.solve(cost, Care::kTamed, Goal::kPrices);
   if (status != Status::kOk) return status;
   std::vector<double> price(cost.cols);
   normalise_prices(solver.result(), price.data());

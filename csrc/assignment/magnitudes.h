@@ -58,6 +58,10 @@ bool is_swamped(const Pairing<Real>& pairing, Real scale) {
       const auto ratio = bit_cast<uint64_t>(double{scale} / paid);
       taken |= uint64_t{1} << std::min<uint64_t>((ratio >> 52) - 1023, 63);
     });
+    // Gates take few powers of two. Costs that take many have just a long tail beyond them.
+    uint64_t tail = taken;
+    for (int k = 0; k < 8; ++k) tail &= tail - 1;
+    taken ^= tail;
     if (64 - __builtin_clzll(taken) - __builtin_popcountll(taken) >= kBits - 1) return true;
   }
   if (!bits(any_negative)) return false;

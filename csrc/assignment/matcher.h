@@ -22,8 +22,8 @@ Real limit_as(double limit) {
 }
 
 // Writes the pairs (row, col_of_row[row]) that the limit admits. `out` holds -1 beforehand.
-OCCRL_INLINE void write_pairs(const Matrix& source, const int32_t* col_of_row, Assignment out,
-                              double sign, double limit) {
+inline void write_pairs(const Matrix& source, const int32_t* col_of_row, Assignment out,
+                        double sign, double limit) {
   const auto write = [&](auto admitted) __attribute__((always_inline)) {
     const auto [cols, rows] = out;
     // Without branches, since which rows are matched cannot be predicted.
@@ -90,7 +90,8 @@ class Matcher {
                         ? Thinning<float>(options_, bound, graph).run(source, pulse_)
                         : Thinning<double>(options_, bound, graph).run(source, pulse_);
     if (status != Status::kOk) return status;
-    const GraphOptions options{filled ? *ceiling : limit_, options_.partial, 2 * cells + 4096};
+    graph.limit = filled ? *ceiling : limit_;
+    const GraphOptions options{options_.partial, 2 * cells + 4096};
     status = match_graph(graph, options, pulse_, partners);
     if (status == Status::kOk && filled) status = fill_at(*ceiling, source, partners);
     if (status == Status::kOk) write_pairs(source, partners.data(), out, 1, kInf<double>);
@@ -149,7 +150,8 @@ class Matcher {
   template <class Real>
   Status run(DenseSolver<Real>& solver, const Dense<Real>& cost, Care care, const Matrix& source,
              Assignment out) {
-    const Status status = solver.solve(cost, care, options_.partial);
+    const Status status =
+        solver.solve(cost, care, options_.partial ? Goal::kMostRows : Goal::kAllRows);
     if (status == Status::kOk) {
       write_pairs(source, solver.result().col_of_row, out, options_.sign(), limit_);
     }

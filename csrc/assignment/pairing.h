@@ -32,9 +32,9 @@ struct Pairing {
   Pairing(const Dense<Real>& costs, bool padded, Arena& arena)
       : cost(costs), rows(padded ? costs.cols : costs.rows) {
     const size_t width = cost.width, words = (width + 63) / 64;
-    arena.carve(price, width, paid, W + width, row_least, width, proposed_, width, zeros_,
-                padded ? width : 0, row_of_col, W + width, col_of_row, width, waiting, width, free,
-                words);
+    arena.carve(price, width, paid, W + width, row_least, width, proposed_, width, band_of_least_,
+                width, zeros_, padded ? width : 0, row_of_col, W + width, col_of_row, width,
+                waiting, width, free, words);
     paid += W, row_of_col += W;  // so that a row may be paired with column -1, to no effect
     for (int col = 0; col < cost.width; col += W) {
       store(price + col, iota<Int>() + col < cost.cols ? V{} : splat(-kInf<Real>));
@@ -92,9 +92,28 @@ struct Pairing {
     const auto dual = [this](int row) {
       return row_least[row] - (col_of_row[row] < 0 ? 0 : price[col_of_row[row]]);
     };
-    if (cost.width > kNarrow * W) find_least(pulse, dual);
-    set_prices();
     starts_from_zero = false;
+    if (cost.width <= kNarrow * W) return set_prices();
+    find_least(pulse, dual);
+    if (pulse.interrupted()) return;
+    set_prices();
+    // That row takes the column if it waits, or if it had a choice: a search would have to try all
+    // the rows that tie to find it.
+    for (int col = 0; col < cost.cols; ++col) {
+      if (!is_free(col) || price[col] != proposed_[col]) continue;
+      const int first = static_cast<int>(band_of_least_[col]) * kBand;
+      for (int row = first; row < std::min(first + kBand, cost.rows); ++row) {
+        const int held = col_of_row[row];
+        if ((held >= 0 && price[held] != 0) || cost.row(row)[col] - row_least[row] != price[col])
+          continue;
+        if (held >= 0) free[held / 64] |= uint64_t{1} << held % 64, proposed_[held] = kInf<Real>;
+        take(col), pair(row, col, cost.row(row)[col]);
+        break;
+      }
+    }
+    const auto is_matched = [this](int row) { return col_of_row[row] >= 0; };
+    waiting_count =
+        static_cast<int>(std::remove_if(waiting, waiting + waiting_count, is_matched) - waiting);
   }
 
   // Starts again with each column priced at its least cost, which removes any bias of the columns.
@@ -206,7 +225,8 @@ struct Pairing {
       }
       if (least[0] > limit) {
         col_of_row[row] = -1;
-      } else if (col >= 0 && is_free(col)) {
+      } else if (col >= 0 && (is_free(col) || least[0] < paid[col])) {
+        if (!is_free(col)) col_of_row[waiting[waiting_count++] = row_of_col[col]] = -1;
         take(col), pair(row, col, least[0]);
         // Half of the row's margin keeps others from its column. A gate must not set that scale.
         proposed_[col] = -std::min((std::min(fold_min(second)[0], limit) - least[0]) / 2,
@@ -246,12 +266,12 @@ struct Pairing {
     return false;
   }
 
-  // Finds each column's least (cost - base of the row).
+  // Finds each column's least (cost - base of the row) and, for wide rows, the band that has it.
   template <class Base>
   void find_least(Pulse& pulse, Base base) {
     visit_width(cost.width / W, [&](auto vectors) {
       constexpr int kVectors = vectors > 0 ? vectors : kBlock,
-                    kRows = vectors > 0 ? kNarrow * W : 8;
+                    kRows = vectors > 0 ? kNarrow * W : kBand;
       for (int col = 0; col < cost.width; col += W) store(proposed_ + col, splat(kInf<Real>));
       for (int first = 0; first < cost.rows; first += kRows) {
         const int end = std::min(first + kRows, cost.rows);
@@ -265,7 +285,14 @@ struct Pairing {
             for (int k = 0; k < kVectors; ++k)
               least[k] = vmin(load(own + k * W) - offset, least[k]);
           }
-          for (int k = 0; k < kVectors; ++k) store(proposed_ + col + k * W, least[k]);
+          for (int k = 0, at = col; k < kVectors; ++k, at += W) {
+            if constexpr (vectors == 0) {
+              const V before = first ? load(band_of_least_ + at) : V{};
+              store(band_of_least_ + at,
+                    least[k] < load(proposed_ + at) ? splat(Real(first / kBand)) : before);
+            }
+            store(proposed_ + at, least[k]);
+          }
         }
         if (pulse.interrupted_after(int64_t{end - first} * cost.width)) break;
       }
@@ -282,7 +309,8 @@ struct Pairing {
     }
   }
 
-  Real *proposed_, *zeros_;
+  static constexpr int kBand = 8;  // of rows
+  Real *proposed_, *band_of_least_, *zeros_;
 
  public:
   uint32_t free_in_block(int first) const {

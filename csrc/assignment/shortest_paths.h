@@ -31,41 +31,14 @@ class ShortestPaths : public Pairing<Real> {
                   candidates_, width / (kBlock * W));
   }
 
-  // Matches waiting rows until none is left, or until `enough()`, which is kOverBudget. A later
-  // call goes on from there. Each row's least cost is infinite, or of a safe magnitude.
-  template <class Enough>
-  Status match_rows(Pulse& pulse, Enough enough) {
-    return visit_width(cost.width / W, [&](auto vectors) {
-      while (done_ < waiting_count) {
-        const int row = this->waiting[done_];
-        Search search{0, kInf<Real>};
-        if (row_least[row] == kInf<Real>) {
-          // Every cell of the row is forbidden.
-        } else if constexpr (vectors > 0) {
-          search = search_narrow<vectors>(row);
-        } else {
-          if (enough()) return Status::kOverBudget;
-          search = search_wide(row, pulse);
-          if (pulse.interrupted()) return Status::kInterrupted;
-          steps_taken_ += search.steps;
-          recent_steps_ += (search.steps - recent_steps_) / 8;
-        }
-        ++done_;
-        if (std::abs(search.distance) < kSafeMagnitude<Real>) {
-          augment(search);
-          continue;
-        }
-        if (search.distance != kInf<Real>) return Status::kSwamped;
-        if (!partial_) return Status::kInfeasible;
-        // No later path can use these columns either.
-        for (int k = 0; k < search.steps; ++k) price[steps_[k].col] = -kInf<Real>;
-        complete_ = false;
-      }
-      return Status::kOk;
-    });
-  }
+  // Matches the waiting rows. Each row's least cost is infinite, or of a safe magnitude.
   Status match_rows(Pulse& pulse) {
-    return match_rows(pulse, [] { return false; });
+    return visit_width(cost.width / W,
+                       [&](auto vectors) { return match<vectors>(pulse, nullptr); });
+  }
+  // For wide rows. It stops with kOverBudget once `enough()`, and a later call goes on from there.
+  Status match_rows(Pulse& pulse, const std::function<bool()>& enough) {
+    return match<0>(pulse, &enough);
   }
 
   // To be called when the matching has been emptied.
@@ -112,6 +85,36 @@ class ShortestPaths : public Pairing<Real> {
     Kind kind;
     Real distance;
   };
+
+  template <int kVectors>
+  Status match(Pulse& pulse, [[maybe_unused]] const std::function<bool()>* enough) {
+    while (done_ < waiting_count) {
+      const int row = this->waiting[done_];
+      Search search{0, kInf<Real>};
+      if (row_least[row] == kInf<Real>) {
+        // Every cell of the row is forbidden.
+      } else if constexpr (kVectors > 0) {
+        search = search_narrow<kVectors>(row);
+      } else {
+        if (enough && (*enough)()) return Status::kOverBudget;
+        search = search_wide(row, pulse);
+        if (pulse.interrupted()) return Status::kInterrupted;
+        steps_taken_ += search.steps;
+        recent_steps_ += (search.steps - recent_steps_) / 8;
+      }
+      ++done_;
+      if (std::abs(search.distance) < kSafeMagnitude<Real>) {
+        augment(search);
+        continue;
+      }
+      if (search.distance != kInf<Real>) return Status::kSwamped;
+      if (!partial_) return Status::kInfeasible;
+      // No later path can use these columns either.
+      for (int k = 0; k < search.steps; ++k) price[steps_[k].col] = -kInf<Real>;
+      complete_ = false;
+    }
+    return Status::kOk;
+  }
 
   template <int kVectors>
   OCCRL_INLINE Search search_narrow(int row) {

@@ -50,9 +50,9 @@ uintptr_t upload(const Kernels& kernels, py::handle queue, const py::array_t<int
   return reinterpret_cast<uintptr_t>(copy);
 }
 
-void hungarian(const Kernels& kernels, py::handle queue, py::handle cost, py::handle num_rows,
-               py::handle num_cols, py::handle settings, py::handle col_of_row,
-               py::handle row_of_col, py::handle failure) {
+void queue_hungarian(const Kernels& kernels, py::handle queue, py::handle cost, py::handle num_rows,
+                     py::handle num_cols, py::handle settings, py::handle col_of_row,
+                     py::handle row_of_col, py::handle failure) {
   const auto counts = [](py::handle given) {
     return given.is_none() ? Batch{} : to_batch(given, 0);
   };
@@ -60,9 +60,9 @@ void hungarian(const Kernels& kernels, py::handle queue, py::handle cost, py::ha
                        to_call(settings, col_of_row, row_of_col, failure));
 }
 
-void hungarian_list(const Kernels& kernels, py::handle queue, const py::list& sources,
-                    py::handle settings, py::handle col_of_row, py::handle row_of_col,
-                    py::handle failure) {
+void queue_hungarian_list(const Kernels& kernels, py::handle queue, const py::list& sources,
+                          py::handle settings, py::handle col_of_row, py::handle row_of_col,
+                          py::handle failure) {
   std::vector<cuda::Matrix> costs;
   for (const py::handle source : sources) {
     const Batch cost = to_batch(source, 2);
@@ -83,8 +83,8 @@ void double_matching(const Kernels& kernels, py::handle queue, py::handle cost, 
   kernels.double_match(to_queue(queue), call, exact);
 }
 
-void relax(const Kernels& kernels, py::handle queue, py::handle cost, py::handle weights,
-           py::handle total, py::handle failure) {
+void queue_relax(const Kernels& kernels, py::handle queue, py::handle cost, py::handle weights,
+                 py::handle total, py::handle failure) {
   cuda::DoubleMatchingCall call = to_call(cost, total, failure);
   call.weights = to_address(weights);
   kernels.double_match(to_queue(queue), call, false);
@@ -98,10 +98,10 @@ void bind_cuda(py::module_& module) {
       .def("obstacle", [](const Kernels& self, int device) { return self.obstacle(device); })
       .def("steps_taken", [](const Kernels& self) { return self.steps_taken(); })
       .def("upload", upload)
-      .def("hungarian", hungarian)
-      .def("hungarian_list", hungarian_list)
+      .def("hungarian", queue_hungarian)
+      .def("hungarian_list", queue_hungarian_list)
       .def("double_matching", double_matching)
-      .def("relaxed_double_matching", relax);
+      .def("relaxed_double_matching", queue_relax);
   kernels.attr("STATUSES") = kStatuses;
   kernels.attr("MAX_SHORT_SIDE") = cuda::kMaxShortSide;
   kernels.attr("MAX_LONG_SIDE") = cuda::kMaxLongSide;

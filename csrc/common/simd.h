@@ -15,7 +15,12 @@
 #include <immintrin.h>
 #endif
 
+// Instrumenting every inlined copy would take the compiler minutes.
+#ifdef __SANITIZE_ADDRESS__
+#define OCCRL_INLINE inline
+#else
 #define OCCRL_INLINE inline __attribute__((always_inline))
+#endif
 
 namespace occrl::OCCRL_ISA {
 

@@ -64,6 +64,7 @@ set(description "CUDA ${version} for sm_${names} and PTX")
 message(STATUS "occrl: building with ${description}")
 
 target_sources(_core PRIVATE csrc/cuda/kernels.cu)
+set_source_files_properties(csrc/cuda/kernels.cu PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 set_target_properties(_core PROPERTIES
   CUDA_ARCHITECTURES "${targets};${newest}-virtual" CUDA_STANDARD 17 CUDA_RUNTIME_LIBRARY Static)
 target_compile_options(_core PRIVATE

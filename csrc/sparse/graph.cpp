@@ -12,11 +12,11 @@ namespace {
 constexpr double kInfinity = SparsePaths::kInfinity;
 
 // Shrinks huge costs, the limit among them.
-Levels tame(Graph& graph, double limit, Pulse& pulse) {
+Levels tame(Graph& graph, Pulse& pulse) {
   const auto each_cost = [&](auto visit) {
     if (pulse.interrupted_after(graph.edges.size())) return;
     for (const Edge& edge : graph.edges) visit(edge.cost);
-    if (limit < kInfinity) visit(limit);
+    if (graph.limit < kInfinity) visit(graph.limit);
   };
   // Magnitudes are ordered as their bits are, and integers compare sooner. Zero wraps around.
   uint64_t finest = bit_cast<uint64_t>(kInfinity), largest = 0;
@@ -28,19 +28,25 @@ Levels tame(Graph& graph, double limit, Pulse& pulse) {
       std::min(bit_cast<double>(finest) * kSwampingRatio<double>, kSafeMagnitude<double> * 0x1p-32);
   if (bit_cast<double>(largest) < harmless) return {};
   const Levels levels = levels_of(each_cost, std::min(graph.rows, graph.cols));
+  if (levels.changes_nothing()) return levels;
   for (Edge& edge : graph.edges) edge.cost = levels(edge.cost);
+  graph.limit = levels(graph.limit);
   return levels;
 }
 
 // Numbers the columns that have edges, and gives the old number of each.
-Array<int32_t> drop_empty_columns(Graph& graph) {
+Array<int32_t> drop_empty_columns(Graph& graph, Pulse& pulse) {
   Array<int32_t> kept;
-  for (const Edge& edge : graph.edges) kept.push_back(edge.col);
-  std::sort(kept.begin(), kept.end());
-  kept.erase(std::unique(kept.begin(), kept.end()), kept.end());
+  int bits = 1;
+  while (size_t{1} << bits < 2 * graph.edges.size()) ++bits;
+  Array<int32_t> table(size_t{1} << bits, -1);  // of new numbers, hashed by the old ones
   for (Edge& edge : graph.edges) {
-    edge.col =
-        static_cast<int32_t>(std::lower_bound(kept.begin(), kept.end(), edge.col) - kept.begin());
+    if (pulse.interrupted_after(16)) break;
+    size_t slot = edge.col * uint64_t{0x9e3779b97f4a7c15} >> (64 - bits);
+    while (table[slot] >= 0 && kept[table[slot]] != edge.col)
+      slot = (slot + 1) & (table.size() - 1);
+    if (table[slot] < 0) table[slot] = static_cast<int32_t>(kept.size()), kept.push_back(edge.col);
+    edge.col = table[slot];
   }
   graph.cols = static_cast<int32_t>(kept.size());
   return kept;
@@ -52,7 +58,7 @@ bool every_row(int32_t) { return true; }
 template <class Wanted>
 Graph transpose(const Graph& graph, Wanted wanted, Pulse& pulse) {
   Graph turned;
-  turned.rows = graph.cols, turned.cols = graph.rows;
+  turned.rows = graph.cols, turned.cols = graph.rows, turned.limit = graph.limit;
   turned.start.assign(turned.rows + 2, 0);
   const auto each_edge = [&](auto visit) {
     for (int32_t row = 0; row < graph.rows; ++row) {
@@ -95,14 +101,14 @@ Status search_from_columns(const Graph& graph, Wanted wanted, const GraphOptions
 Status search(Graph& graph, const GraphOptions& options, bool turned, Pulse& pulse,
               Array<int32_t>& col_of_row) {
   col_of_row.assign(graph.rows, -1);
-  SparsePaths paths(graph, options.limit, col_of_row.data());
+  SparsePaths paths(graph, col_of_row.data());
   const bool any_wait = paths.claim_cheapest(pulse);
   // Under a limit either side may search. Where many rows want a few columns, those columns do.
-  if (!turned && options.limit < kInfinity && paths.is_lopsided()) {
+  if (!turned && graph.limit < kInfinity && paths.is_lopsided()) {
     return search_from_columns(graph, every_row, options, pulse, col_of_row);
   }
-  if (any_wait) paths.reread(tame(graph, options.limit, pulse));
-  if (graph.rows == graph.cols && options.limit == kInfinity && !options.partial)
+  if (any_wait) paths.reread(tame(graph, pulse));
+  if (graph.rows == graph.cols && graph.limit == kInfinity && !options.partial)
     paths.estimate_prices(pulse);
   const Status status = paths.match_rows(options.partial, options.budget, pulse);
   if (status != Status::kOk || paths.complete()) return status;
@@ -121,12 +127,13 @@ Status match_graph(Graph& graph, const GraphOptions& options, Pulse& pulse,
                    Array<int32_t>& col_of_row) {
   const bool tall = graph.rows > graph.cols;
   const auto edges = static_cast<int64_t>(graph.edges.size());
-  const bool full = options.limit == kInfinity && !options.partial;
+  const bool full = graph.limit == kInfinity && !options.partial;
   if (full && edges < std::min(graph.rows, graph.cols)) return Status::kInfeasible;
   Array<int32_t> kept;
-  if (graph.cols > 16 * edges + 4096) kept = drop_empty_columns(graph);
+  if (graph.cols > 16 * edges + 4096) kept = drop_empty_columns(graph, pulse);
+  if (pulse.interrupted()) return Status::kInterrupted;
   col_of_row.resize(graph.rows);
-  const Status status = tall && options.limit == kInfinity
+  const Status status = tall && graph.limit == kInfinity
                             ? search_from_columns(graph, every_row, options, pulse, col_of_row)
                             : search(graph, options, false, pulse, col_of_row);
   if (status != Status::kOk || kept.empty()) return status;

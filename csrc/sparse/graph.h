@@ -19,6 +19,8 @@ struct Graph {
   int32_t rows = 0, cols = 0;
   Array<int64_t> start;
   Array<Edge> edges;
+  // What a row pays to stay unmatched. No edge costs more.
+  double limit = std::numeric_limits<double>::infinity();
 
   size_t capacity() const { return start.capacity() + edges.capacity(); }
 
@@ -33,15 +35,14 @@ struct Graph {
 };
 
 struct GraphOptions {
-  // What a row pays to stay unmatched. No edge costs more.
-  double limit = std::numeric_limits<double>::infinity();
   // Without a limit, match as many rows as can be instead of failing.
   bool partial = false;
   // Give kOverBudget after about as long as reading this many edges takes.
   int64_t budget = std::numeric_limits<int64_t>::max();
 };
 
-// Gives each row's column, or -1. The graph is used up.
+// Gives each row's column, or -1. The graph keeps its optimum, but its huge costs may shrink, and
+// if most of its columns are empty they are renumbered.
 Status match_graph(Graph& graph, const GraphOptions& options, Pulse& pulse,
                    Array<int32_t>& col_of_row);
 

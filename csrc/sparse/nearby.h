@@ -85,7 +85,8 @@ Status list_pairs(const typename Measure::Tree& first, const typename Measure::T
       if (pulse.interrupted_after((candidates + 16) * first.dims())) return Status::kInterrupted;
       if (graph.edges.size() < count + candidates) {
         graph.edges.resize(count);
-        graph.edges.resize(std::min(2 * count, most) + second.size());
+        // Room that is not yet written takes no memory, and a long copy could not be interrupted.
+        graph.edges.resize((count > most / 8 ? most : 2 * count) + second.size());
       }
       Edge* const edges = graph.edges.data();
       const double* const own = first.point(row);

@@ -19,8 +19,8 @@ class SparsePaths {
   static constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
   // `col_of_row` holds -1 for each row.
-  SparsePaths(const Graph& graph, double limit, int32_t* col_of_row)
-      : graph_(graph), limit_(limit), col_of_row_(col_of_row) {
+  SparsePaths(const Graph& graph, int32_t* col_of_row)
+      : graph_(graph), limit_(graph.limit), col_of_row_(col_of_row) {
     const size_t most_labels = std::min(graph.rows, graph.cols);
     arena_.carve(columns_, size_t(graph.cols), labels_, most_labels, cheapest_, size_t(graph.rows),
                  waiting_, size_t(graph.rows));

@@ -11,18 +11,23 @@ namespace {
 // `pair(row, col)` is called for each match.
 template <class Pair>
 Status solve_graph(Graph& graph, double limit, bool partial, Interrupt& interrupt, Pair pair) {
-  // From this share of the cells, a matrix is quicker to search, and takes at most four times the
-  // memory of the edges.
-  constexpr int kCellsPerEdge = 8, kEdgesPerRow = 16;
+  // From an eighth of the cells, a matrix is quicker to search. From a 64th it is still affordable,
+  // and the dense solver, which has an auction, takes over if the searches grow long.
+  constexpr int kCellsPerEdge = 8, kAffordableCellsPerEdge = 64, kEdgesPerRow = 16;
   const int64_t rows = graph.rows, cols = graph.cols, edges = graph.edges.size();
+  const bool long_rows = edges > kEdgesPerRow * std::min(rows, cols);
   Pulse pulse(interrupt);
-  if (edges <= kEdgesPerRow * std::min(rows, cols) || rows * cols > kCellsPerEdge * edges) {
+  graph.limit = limit;
+  if (!long_rows || rows * cols > kCellsPerEdge * edges) {
+    GraphOptions options{partial};
+    if (long_rows && rows * cols <= kAffordableCellsPerEdge * edges && cols <= 16 * edges)
+      options.budget = 4 * rows * cols;
     Array<int32_t> col_of_row;
-    const Status status = match_graph(graph, {limit, partial}, pulse, col_of_row);
+    const Status status = match_graph(graph, options, pulse, col_of_row);
     for (int32_t row = 0; status == Status::kOk && row < rows; ++row) {
       if (col_of_row[row] >= 0) pair(row, col_of_row[row]);
     }
-    return status;
+    if (status != Status::kOverBudget) return status;
   }
   Array<double> cells(rows * cols);
   for (int64_t row = 0; row < rows; ++row) {
@@ -33,9 +38,9 @@ Status solve_graph(Graph& graph, double limit, bool partial, Interrupt& interrup
     }
     if (pulse.interrupted_after(cols)) return Status::kInterrupted;
   }
-  graph = {};
   AssignOptions options;
-  options.partial = partial, options.limit = limit;
+  options.partial = partial, options.limit = graph.limit;
+  graph = {};
   const auto* data = reinterpret_cast<const char*>(cells.data());
   const Matrix cost{data, DType::kFloat64, rows, cols, 8 * cols, 8};
   Array<int64_t> col_of_row(rows);

@@ -73,7 +73,7 @@ def _checked_bound(name: str, bound: Any, highest: float) -> Any:
     if isinstance(bound, float | int):
         if 0 <= bound <= highest:
             return float(bound)
-    else:
+    elif bound is not None:
         bounds = to_array(bound).astype(np.float64)
         if ((bounds >= 0) & (bounds <= highest)).all():
             return bounds.item() if bounds.size == 1 else bounds
@@ -98,9 +98,11 @@ def _match(a: Any, b: Any, name: str, limit: Any, inverse: bool, threads: int | 
         if failure:
             raise _error(failure, [a], [b], boxes, ())
         return (cols[0], rows[0]) if inverse else cols[0]
-    # One empty list, beside points, is a frame with none.
-    listed = is_ragged(a) and is_ragged(b)
+    # An empty list is a frame with nothing in it.
+    listed = any(is_ragged(given) and len(given) > 0 for given in (a, b))
     if listed:
+        if not is_ragged(a) or not is_ragged(b):
+            raise ValueError("a and b must both be lists of frames, or neither")
         if len(a) != len(b):
             raise ValueError(f"a lists {len(a)} problems, but b lists {len(b)}")
         leading: tuple[int, ...] = (len(a),)
@@ -114,7 +116,7 @@ def _match(a: Any, b: Any, name: str, limit: Any, inverse: bool, threads: int | 
         leading = () if left.ndim == right.ndim == 2 else _common_leading(left, right)
         first, second = _problems(left, leading), _problems(right, leading)
     check_broadcast(name, getattr(limit, "shape", ()), leading)
-    most = threads_for(a[0] if listed and a else a, threads)
+    most = threads_for(a[0] if listed else a, threads)
     settings = Settings(limit=limit).spread(leading)
     cols, rows, failure = core.match_nearby(first, second, boxes, settings, most, inverse)
     if failure:

@@ -46,12 +46,12 @@ def checked_limit(cost_limit: Any) -> Any:
             raise TypeError(f"cost_limit must be real, got {cost_limit.dtype}")
         return (cost_limit.reshape(()) if cost_limit.numel() == 1 else cost_limit).detach()
     if isinstance(cost_limit, list | tuple):
-        return cost_limit
+        return checked_limit(cost_limit[0]) if len(cost_limit) == 1 else cost_limit
     if isinstance(cost_limit, (np.ndarray, np.integer)):
         if cost_limit.size != 1:
             return cost_limit
         cost_limit = cost_limit.item()
-    if math.isnan(limit := float(cost_limit)):
+    if (limit := float(cost_limit)) != limit:
         raise ValueError("cost_limit is NaN")
     return cost_limit if isinstance(cost_limit, int) else limit
 
@@ -60,6 +60,8 @@ def limit_array(limits: Any, leading: Sequence[int]) -> NDArray[Any]:
     """One limit for each problem, on the host."""
     if is_tensor(limits):
         limits = (limits.double() if limits.is_floating_point() else limits).numpy(force=True)
+    elif isinstance(limits, list | tuple):
+        limits = [limit.tolist() if is_tensor(limit) else limit for limit in limits]
     limits = np.asarray(limits)
     if limits.dtype.kind not in "fiub":
         raise TypeError(f"cost_limit must hold real numbers, got {limits.dtype}")

@@ -57,6 +57,18 @@ def test_one_invalid_cell_is_found_anywhere(limit, bad, dtype):
         )
 
 
+@each_dtype
+@pytest.mark.parametrize("pad", [50, 99, 1e9])
+def test_lines_of_padding_anywhere(pad, dtype, assert_optimal):
+    rng = np.random.default_rng(7)
+    for rows, cols in rng.choice([70, 75, 130], (15, 2)):
+        cost = rng.integers(0, 100, (rows, cols)).astype(dtype)
+        cost[rng.random(rows) < rng.choice([0, 0.2, 0.6])] = pad
+        cost[:, rng.random(cols) < rng.choice([0.1, 0.3, 0.7])] = pad
+        assert_optimal(cost, hungarian(cost))
+        assert_optimal(cost, hungarian(cost, cost_limit=30), 30)
+
+
 def test_a_gate_beside_dummy_columns():
     cost = np.float32([[3, 1, 1e8], [1e8, 1e9, 5], [1e8, 1e9, 9]])
     assert hungarian(cost).tolist() == [1, 2, 0]
@@ -160,7 +172,7 @@ def test_bad_limits():
             hungarian(given, cost_limit=[1, 2, 3])
     with pytest.raises(TypeError, match="cost_limit must hold real numbers"):
         hungarian(costs, cost_limit=[1, None])
-    for one in (np.float32(2), np.array([2]), torch.tensor([[2.0]])):
+    for one in ([2], np.float32(2), np.array([2]), torch.tensor([[2.0]])):
         assert hungarian(costs[0], cost_limit=one).tolist() == [0, 1, 2]
 
 

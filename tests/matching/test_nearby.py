@@ -83,7 +83,7 @@ def test_a_frame_with_nothing_in_it(nothing):
     assert match_boxes(box, nothing, min_iou=0.5).tolist() == [-1]
     cols, rows = match_points(nothing, box, max_distance=1, return_inverse=True)
     assert (cols.tolist(), rows.tolist()) == ([], [-1])
-    assert len(match_boxes(nothing, nothing, min_iou=0.5)) == 0
+    assert match_boxes(nothing, nothing, min_iou=0.5).shape == (0,)
     assert [len(cols) for cols in match_boxes([box, nothing], [box, box], min_iou=0.5)] == [1, 0]
 
 
@@ -102,6 +102,8 @@ BOX = np.array([[0.0, 0, 1, 1]])
         (BOX[0], BOX, 0.5, "expected boxes"),
         ([BOX], [BOX, BOX], 0.5, "a lists 1 problems, but b lists 2"),
         (np.ones((2, 1, 4)), np.ones((3, 1, 4)), 0.5, "do not broadcast"),
+        ([BOX], BOX, 0.5, "both be lists of frames"),
+        (BOX, BOX, None, "min_iou must be from 0 to 1, got None"),
         (BOX, BOX, 30, "min_iou must be from 0 to 1, got 30"),
         (BOX, BOX, np.nan, "min_iou must be from 0 to 1"),
         (BOX, BOX, [0.1, 0.2], r"min_iou has shape \(2,\)"),

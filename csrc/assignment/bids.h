@@ -1,0 +1,81 @@
+// A row's bid for a column, and a round of bids that settles most waiting rows without a search.
+#pragma once
+
+#include "assignment/pairing.h"
+
+namespace occrl::OCCRL_ISA {
+
+template <class Real>
+struct Bid {
+  int col;      // of the least cost - price
+  Real margin;  // to the second least
+};
+
+// For a wide row. With kFromBase, costs enter as differences from `base`, as in the searches.
+template <bool kFromBase, class Real>
+OCCRL_INLINE Bid<Real> find_bid(const Real* values, Real base, const Real* prices, int width) {
+  using V = Vec<Real>;
+  constexpr int W = kLanes<Real>;
+  const auto reduce = [base](auto value, auto price) {
+    return (kFromBase ? value - base : value) - price;
+  };
+  V best = splat(kInf<Real>), runner_up = best;
+  Mask<Real> best_block{};
+  for (int start = 0; start < width; start += kBlock * W) {
+    V reduced[kBlock];
+    prefetch_stream<kBlock * W>(values + start, kRowAhead);
+    for (int k = 0; k < kBlock; ++k)
+      reduced[k] = reduce(load(values + start + k * W), load(prices + start + k * W));
+    const V least = lowest<kBlock>(reduced);
+    runner_up = vmin(runner_up, vmax(least, best));
+    best_block = least < best ? splat<IntOf<Real>>(start) : best_block;
+    best = vmin(least, best);
+  }
+  const V first = fold_min(best);
+  const int lane = __builtin_ctz(bits(best == first) | 1u << (W - 1));
+  Real second = fold_min(iota<IntOf<Real>>() == lane ? runner_up : best)[0];
+
+  // The winning lane of the winning block stands for kBlock columns.
+  const int start = static_cast<int>(best_block[lane]) + lane;
+  Real reduced[kBlock];
+  int winner = 0;
+  for (int k = 0; k < kBlock; ++k) {
+    reduced[k] = reduce(values[start + k * W], prices[start + k * W]);
+    winner = reduced[k] == first[0] ? k : winner;
+  }
+  reduced[winner] = kInf<Real>;
+  for (const Real other : reduced) second = std::min(second, other);
+  return {start + winner * W, second - first[0]};
+}
+
+// Jonker and Volgenant's augmenting row reduction: a waiting row takes its best column, at a price
+// that makes its second best as good, and the row that held it waits. Bids can go on for very long,
+// so they have a budget. Rows that tie, or whose second best is a gate, are left to the searches.
+template <class Real>
+void outbid(Pairing<Real>& pairing, Pulse& pulse) {
+  constexpr int kRounds = 8;
+  constexpr Real kGate = 256;
+  int32_t* const waiting = pairing.waiting;
+  int idle = 0;  // rows that bid no more, at the front
+  for (int round = 0; round < kRounds; ++round) {
+    int left = idle;
+    for (int k = idle; k < pairing.waiting_count; ++k) {
+      const int row = waiting[k];
+      const Real* const values = pairing.values(row);
+      const auto [col, margin] =
+          find_bid<true>(values, pairing.row_least[row], pairing.price, pairing.cost.width);
+      if (pulse.interrupted_after(pairing.cost.width)) return;
+      if (!(margin > 0 && margin < kGate * (std::abs(values[col]) + std::abs(pairing.price[col])) &&
+            margin < kSafeMagnitude<Real>)) {
+        waiting[left++] = waiting[idle], waiting[idle++] = row;
+        continue;
+      }
+      if (!pairing.is_free(col)) pairing.col_of_row[waiting[left++] = pairing.row_of_col[col]] = -1;
+      pairing.price[col] -= margin;
+      pairing.take(col), pairing.pair(row, col, values[col]);
+    }
+    pairing.waiting_count = left;
+  }
+}
+
+}  // namespace occrl::OCCRL_ISA
