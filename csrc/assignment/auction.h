@@ -120,7 +120,7 @@ class Auction {
 
   // Makes the row's best column worse than its second best by `increment`, and gives that column.
   int bid(const Real* values, Real increment) {
-    const auto [col, margin] = find_bid<false, Real>(values, 0, price_, cost_.width);
+    const auto [col, margin] = find_bid<false, Real>(values, 0, price_, cost_);
     // The second best may be forbidden, or a gate.
     price_[col] -= std::min(largest_gain_, margin) + increment;
     return col;

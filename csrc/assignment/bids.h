@@ -13,7 +13,10 @@ struct Bid {
 
 // For a wide row. With kFromBase, costs enter as differences from `base`, as in the searches.
 template <bool kFromBase, class Real>
-OCCRL_INLINE Bid<Real> find_bid(const Real* values, Real base, const Real* prices, int width) {
+OCCRL_INLINE Bid<Real> find_bid(const Real* values, Real base, const Real* prices,
+                                const Dense<Real>& cost) {
+  const int width = cost.width;
+  const bool uncached = cost.is_beyond_cache();
   using V = Vec<Real>;
   constexpr int W = kLanes<Real>;
   const auto reduce = [base](auto value, auto price) {
@@ -23,7 +26,7 @@ OCCRL_INLINE Bid<Real> find_bid(const Real* values, Real base, const Real* price
   Mask<Real> best_block{};
   for (int start = 0; start < width; start += kBlock * W) {
     V reduced[kBlock];
-    prefetch_stream<kBlock * W>(values + start, kRowAhead);
+    if (uncached) prefetch_stream<kBlock * W>(values + start, kRowAhead);
     for (int k = 0; k < kBlock; ++k)
       reduced[k] = reduce(load(values + start + k * W), load(prices + start + k * W));
     const V least = lowest<kBlock>(reduced);
@@ -53,7 +56,7 @@ OCCRL_INLINE Bid<Real> find_bid(const Real* values, Real base, const Real* price
 // so they have a budget. Rows that tie, or whose second best is a gate, are left to the searches.
 template <class Real>
 void outbid(Pairing<Real>& pairing, Pulse& pulse) {
-  constexpr int kRounds = 8;
+  constexpr int kRounds = 6;
   constexpr Real kGate = 256;
   int32_t* const waiting = pairing.waiting;
   int idle = 0;  // rows that bid no more, at the front
@@ -63,7 +66,7 @@ void outbid(Pairing<Real>& pairing, Pulse& pulse) {
       const int row = waiting[k];
       const Real* const values = pairing.values(row);
       const auto [col, margin] =
-          find_bid<true>(values, pairing.row_least[row], pairing.price, pairing.cost.width);
+          find_bid<true>(values, pairing.row_least[row], pairing.price, pairing.cost);
       if (pulse.interrupted_after(pairing.cost.width)) return;
       if (!(margin > 0 && margin < kGate * (std::abs(values[col]) + std::abs(pairing.price[col])) &&
             margin < kSafeMagnitude<Real>)) {

@@ -62,6 +62,8 @@ struct Dense {
 
   const Real* row(int index) const { return index == rows - 1 ? last_row : data + index * stride; }
   int64_t size() const { return rows * stride; }
+  // Whether rows are worth prefetching.
+  bool is_beyond_cache() const { return size() * sizeof(Real) > 3 << 19; }
 };
 
 // A Dense in our own memory, padded with zeros, that may be rewritten.

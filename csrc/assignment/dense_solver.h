@@ -84,7 +84,7 @@ class DenseSolver {
     }
   };
 
-  static constexpr int kRowsWorthCore = 16, kRowsWorthAuction = 80;
+  static constexpr int kRowsWorthCore = 20, kRowsWorthAuction = 80;
   static_assert(kRowsWorthAuction > kNarrow * kLanes<Real>);
   // In steps for each row of the problem. Searches lengthen, so a forecast of kLong is more than an
   // auction takes.

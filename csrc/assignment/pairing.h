@@ -37,8 +37,10 @@ struct Pairing {
                 waiting, width, free, words);
     paid += W, row_of_col += W;  // so that a row may be paired with column -1, to no effect
     for (int col = 0; col < cost.width; col += W) {
-      store(price + col, iota<Int>() + col < cost.cols ? V{} : splat(-kInf<Real>));
-      store(paid + col, V{}), store(row_least + col, V{});
+      // Not plain zeros, which the compiler would turn into calls that outlast a tiny problem.
+      const V start = iota<Int>() + col < cost.cols ? V{} : splat(-kInf<Real>),
+              zero = vmax(start, V{});
+      store(price + col, start), store(paid + col, zero), store(row_least + col, zero);
     }
     if (padded) std::fill_n(zeros_, width, 0);
     free_all();

@@ -188,10 +188,11 @@ class ShortestPaths : public Pairing<Real> {
       values[r] = this->values(steps[r].row), base[r] = steps[r].base, offset[r] = steps[r].offset;
     }
     const int blocks = cost.width / (kBlock * W);
+    const bool uncached = cost.is_beyond_cache();
     V low = splat(kInf<Real>);
     for (int64_t block = 0; block < blocks; ++block) {
       V distance[kBlock];
-      for (int r = 0; r < kRows; ++r) {
+      for (int r = 0; uncached && r < kRows; ++r) {
         prefetch_stream<kBlock * W>(values[r] + block * kBlock * W, kRowAhead / kRows);
       }
       for (int k = 0; k < kBlock; ++k) {
