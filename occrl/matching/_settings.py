@@ -63,7 +63,8 @@ def limit_array(limits: Any, leading: Sequence[int]) -> NDArray[Any]:
     elif isinstance(limits, list | tuple):
         limits = [limit.tolist() if is_tensor(limit) else limit for limit in limits]
     limits = np.asarray(limits)
-    if limits.dtype.kind not in "fiub":
+    # Python's integers may be too large for any dtype.
+    if limits.dtype.kind not in "fiub" and not all(isinstance(x, int | float) for x in limits.flat):
         raise TypeError(f"cost_limit must hold real numbers, got {limits.dtype}")
     check_broadcast("cost_limit", limits.shape, leading)
     limits = np.broadcast_to(limits, leading)
