@@ -36,6 +36,7 @@ set(SOURCES
 # Compiled once per instruction set, each time into the namespace OCCRL_ISA.
 set(KERNELS
   csrc/assignment/batch.cpp
+  csrc/detection/batch.cpp
   csrc/double_matching/batch.cpp
   csrc/slot_attention/passes.cpp
 )
@@ -48,6 +49,7 @@ set(BINDINGS
   csrc/bindings/double_matching.cpp
   csrc/bindings/slot_attention.cpp
   csrc/bindings/cuda.cpp
+  csrc/bindings/detection.cpp
 )
 
 # The linker keeps the first copy of an inline function that it meets. The AVX2 objects therefore

@@ -3,6 +3,7 @@ from typing import Any, ClassVar, TypeAlias
 
 from numpy.typing import NDArray
 
+from occrl.detection._kernels import Call
 from occrl.matching._cuda import Queue
 from occrl.matching._entries import Entries
 from occrl.matching._settings import Settings
@@ -200,6 +201,18 @@ class CudaKernels:
     def relaxed_double_matching(
         self, queue: Queue, cost: Source, weights: int, total: int, failure: int | None, /
     ) -> None: ...
+
+class OnInvalid(Enum):
+    avoid = ...
+    fail = ...
+    strict = ...
+
+def match_detections(
+    call: Call, threads: int, target_of_query: NDArray[Any], /
+) -> Failure | None: ...
+def queue_detections(
+    queue: Queue, call: Call, target_of_query: int, failure: int | None, /
+) -> None: ...
 
 # Both are None in a build without nvcc.
 cuda: CudaKernels | None

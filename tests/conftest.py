@@ -1,11 +1,15 @@
+import ctypes
+import hashlib
 import importlib.machinery
 import importlib.util
 import os
+import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 import torch
+from filelock import FileLock
 
 # `make sanitize` names a folder with another build of the kernels.
 if folder := os.environ.get("OCCRL_TEST_CORE"):
@@ -13,7 +17,10 @@ if folder := os.environ.get("OCCRL_TEST_CORE"):
     sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules[spec.name])
 
+from occrl.matching import _cuda
 from occrl.matching._backend import core
+
+ROOT = Path(__file__).parents[1]
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -49,6 +56,75 @@ def select_isa():
 def isa(request, select_isa):
     """Runs a test on the portable kernels and on the vector ones."""
     return select_isa(request.param)
+
+
+@pytest.fixture(scope="session")
+def compile_emulator():
+    """Builds the kernels under a csrc folder as C++. Builds are kept, by their sources' hash."""
+    if sys.platform != "linux":
+        pytest.skip("the emulator needs Linux")
+
+    def build(csrc, *flags):
+        sources = sorted(
+            p for part in ("cuda", "common", "detection") for p in csrc.glob(f"{part}/*")
+        )
+        digest = hashlib.sha256(repr(flags).encode() + b"".join(map(Path.read_bytes, sources)))
+        library = ROOT / "build" / "emulator" / f"{digest.hexdigest()[:16]}.so"
+        library.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(library.with_suffix(".lock")):
+            if not library.exists():
+                command = [os.environ.get("CXX", "c++"), "-std=c++17", "-shared", "-fPIC", *flags]
+                command += ["-fvisibility=hidden", "-fcf-protection=none"]
+                command += ["-I", csrc, "-o", library, "-x", "c++"]
+                command += [csrc / "cuda" / "kernels.cu", csrc / "cuda" / "emulator.cpp"]
+                subprocess.run(command, check=True, env={**os.environ, "LD_PRELOAD": ""})
+        table = ctypes.CDLL(library).occrl_cuda_kernels
+        table.restype = ctypes.c_void_p
+        return core.CudaKernels(table())
+
+    return build
+
+
+@pytest.fixture(scope="session")
+def emulator(compile_emulator):
+    sanitizers = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+    sanitized = "OCCRL_TEST_CORE" in os.environ
+    return compile_emulator(ROOT / "csrc", "-O1", *(sanitizers if sanitized else []))
+
+
+@pytest.fixture
+def emulate(monkeypatch):
+    """Sends CPU tensors down the path of CUDA ones, to these kernels."""
+
+    def use(kernels):
+        monkeypatch.setattr(_cuda, "queue_for", lambda tensor, _: _cuda.Queue(kernels, tensor, 0))
+
+    return use
+
+
+@pytest.fixture
+def open_device(request, emulate):
+    """Gives the device whose tensors go to the CUDA kernels, for "cuda" or "emulated"."""
+
+    def open_(name):
+        if name == "cuda":
+            assert _cuda.obstacle(0) == ""
+            return torch.device("cuda")
+        emulate(request.getfixturevalue("emulator"))
+        return torch.device("cpu")
+
+    return open_
+
+
+@pytest.fixture(
+    params=[
+        pytest.param("emulated", marks=pytest.mark.kernels),
+        pytest.param("cuda", marks=pytest.mark.gpu),
+    ]
+)
+def device(request, open_device):
+    """A device whose tensors go to the CUDA kernels. Arrays still go to the CPU's."""
+    return open_device(request.param)
 
 
 @pytest.fixture(scope="session")

@@ -2,19 +2,13 @@
 #include <pybind11/stl.h>
 
 #include "bindings/convert.h"
-#include "cuda/kernels.h"
+#include "bindings/queue.h"
 
 namespace occrl::bindings {
 namespace {
 
 using cuda::FailureWord;
 using cuda::Kernels;
-
-// `queue` is a _cuda.Queue.
-cuda::Queue to_queue(py::handle queue) {
-  return {queue.attr("index").cast<int>(), to_address(queue.attr("stream")),
-          [queue](size_t bytes) { return to_pointer<char>(queue.attr("allocate")(bytes)); }};
-}
 
 // `settings` is a _settings.Settings. Its limit is None, a number, or a view of floats on the
 // device.

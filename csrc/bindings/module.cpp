@@ -10,6 +10,7 @@ void bind_sparse(py::module_& module);
 void bind_double_matching(py::module_& module);
 void bind_slot_attention(py::module_& module);
 void bind_cuda(py::module_& module);
+void bind_detection(py::module_& module);
 
 PYBIND11_MODULE(_core, module) {
   py::enum_<DType>(module, "DType", py::module_local())
@@ -49,6 +50,7 @@ PYBIND11_MODULE(_core, module) {
   bind_double_matching(module);
   bind_slot_attention(module);
   bind_cuda(module);
+  bind_detection(module);
 }
 
 }  // namespace occrl::bindings

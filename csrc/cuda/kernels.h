@@ -8,6 +8,10 @@
 
 #include "common/batch.h"
 
+namespace occrl {
+struct Detections;
+}
+
 namespace occrl::cuda {
 
 constexpr int kMaxShortSide = 1 << 12, kMaxLongSide = 1 << 20;
@@ -72,6 +76,8 @@ struct Kernels {
   void (*double_match)(const Queue&, const DoubleMatchingCall&, bool exact);
   // The steps of all assignments so far. Only the emulator counts them.
   int64_t (*steps_taken)();
+  // There is at least one problem, and it has a query. All results are written, failure or not.
+  void (*match_detections)(const Queue&, const Detections&, FailureWord*);
 };
 
 }  // namespace occrl::cuda

@@ -1,28 +1,10 @@
 // The softmax over slots. Each lane holds one input, so nothing is reduced across lanes.
 #pragma once
 
+#include "common/elementary.h"
 #include "slot_attention/tile.h"
 
 namespace occrl::OCCRL_ISA {
-
-// exp(x) for x <= 0. NaN stays NaN, and results too small for a normal float are zero.
-OCCRL_INLINE Vec<float> exp_nonpositive(Vec<float> x) {
-  // Adding 1.5 * 2^23 rounds to an integer, and leaves it in the low bits, here with the bias of an
-  // exponent. ln 2 is split so that its product with that integer is exact.
-  constexpr float kRound = 12582912.0f + 127, kLn2High = 0.693359375f, kLn2Low = -2.12194440e-4f;
-  const Vec<float> rounded = x * 1.44269504f + kRound, power = rounded - kRound;
-  const Vec<float> r = x - power * kLn2High - power * kLn2Low;
-  Vec<float> series = splat(1.0f / 5040);
-  for (const float term : {1.0f / 720, 1.0f / 120, 1.0f / 24, 1.0f / 6, 0.5f, 1.0f, 1.0f}) {
-    series = series * r + term;
-  }
-  return x < -87.0f ? Vec<float>{} : series * (Vec<float>)((Vec<uint32_t>)rounded << 23);
-}
-
-OCCRL_INLINE Vec<double> exp_nonpositive(Vec<double> x) {
-  for (int lane = 0; lane < kLanes<double>; ++lane) x[lane] = std::exp(x[lane]);
-  return x;
-}
 
 // Turns logits, [slots, kTile], into attention in place.
 template <class T>

@@ -1,87 +1,19 @@
-"""Runs tests on the CUDA kernels: on a GPU, and compiled for the host with the emulator."""
+"""Runs the tests of arrays on every back end, and checks matchings."""
 
-import ctypes
-import hashlib
 import math
-import os
-import subprocess
-import sys
 from fractions import Fraction
-from pathlib import Path
 
 import numpy as np
 import pytest
 import scipy.optimize
 import torch
-from filelock import FileLock
 
 import occrl
-from occrl.matching import _cuda, _cuda_hungarian
+from occrl.matching import _cuda_hungarian
 from occrl.matching._backend import core
 from occrl.reference import assignment as reference
 
-ROOT = Path(__file__).parents[2]
-DEVICES = [
-    pytest.param("emulated", marks=pytest.mark.kernels),
-    pytest.param("cuda", marks=pytest.mark.gpu),
-]
 MOVED = pytest.StashKey()
-
-
-@pytest.fixture(scope="session")
-def compile_emulator():
-    """Builds the kernels under a csrc folder as C++. Builds are kept, by their sources' hash."""
-    if sys.platform != "linux":
-        pytest.skip("the emulator needs Linux")
-
-    def build(csrc, *flags):
-        sources = sorted([*csrc.glob("cuda/*"), *csrc.glob("common/*")])
-        digest = hashlib.sha256(repr(flags).encode() + b"".join(map(Path.read_bytes, sources)))
-        library = ROOT / "build" / "emulator" / f"{digest.hexdigest()[:16]}.so"
-        library.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(library.with_suffix(".lock")):
-            if not library.exists():
-                command = [os.environ.get("CXX", "c++"), "-std=c++17", "-shared", "-fPIC", *flags]
-                command += ["-fvisibility=hidden", "-fcf-protection=none"]
-                command += ["-I", csrc, "-o", library, "-x", "c++"]
-                command += [csrc / "cuda" / "kernels.cu", csrc / "cuda" / "emulator.cpp"]
-                subprocess.run(command, check=True, env={**os.environ, "LD_PRELOAD": ""})
-        table = ctypes.CDLL(library).occrl_cuda_kernels
-        table.restype = ctypes.c_void_p
-        return core.CudaKernels(table())
-
-    return build
-
-
-@pytest.fixture(scope="session")
-def emulator(compile_emulator):
-    sanitizers = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
-    sanitized = "OCCRL_TEST_CORE" in os.environ
-    return compile_emulator(ROOT / "csrc", "-O1", *(sanitizers if sanitized else []))
-
-
-@pytest.fixture
-def emulate(monkeypatch):
-    """Sends CPU tensors down the path of CUDA ones, to these kernels."""
-
-    def use(kernels):
-        monkeypatch.setattr(_cuda, "queue_for", lambda tensor, _: _cuda.Queue(kernels, tensor, 0))
-
-    return use
-
-
-def open_device(request):
-    if request.param == "cuda":
-        assert _cuda.obstacle(0) == ""
-        return torch.device("cuda")
-    request.getfixturevalue("emulate")(request.getfixturevalue("emulator"))
-    return torch.device("cpu")
-
-
-@pytest.fixture(params=DEVICES)
-def device(request):
-    """A device whose tensors go to the CUDA kernels. Arrays still go to the CPU's."""
-    return open_device(request)
 
 
 def suit(device, arrays, rank):
@@ -105,10 +37,11 @@ def to_arrays(result):
 @pytest.fixture(
     params=[
         *(pytest.param(name, marks=pytest.mark.kernels) for name in core.Isa.__members__),
-        *DEVICES,
+        pytest.param("emulated", marks=pytest.mark.kernels),
+        pytest.param("cuda", marks=pytest.mark.gpu),
     ]
 )
-def backend(request, select_isa, monkeypatch):
+def backend(request, select_isa, open_device, monkeypatch):
     """Runs a test of numpy input on each instruction set, and then on the CUDA kernels.
 
     For those, the matchers that the test's module imported move their costs to the device. Costs
@@ -117,7 +50,7 @@ def backend(request, select_isa, monkeypatch):
     if request.param in core.Isa.__members__:
         return select_isa(request.param)
     monkeypatch.setattr(_cuda_hungarian, "FEW_PROBLEMS", 0)
-    device, moved = open_device(request), request.node.stash.setdefault(MOVED, [])
+    device, moved = open_device(request.param), request.node.stash.setdefault(MOVED, [])
 
     def on_device(solve, rank):
         def call(cost, **options):

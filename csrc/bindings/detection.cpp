@@ -1,0 +1,69 @@
+#include "detection/detection.h"
+
+#include "bindings/convert.h"
+#include "bindings/queue.h"
+
+namespace occrl::bindings {
+namespace {
+
+// `call` is a detection._kernels.Call.
+Detections to_detections(py::handle call) {
+  Detections result{};
+  result.logits = to_batch(call.attr("logits"), 2);
+  result.boxes = to_batch(call.attr("boxes"), 2);
+  result.images = call.attr("images").cast<int64_t>();
+  result.groups = call.attr("groups").cast<int64_t>();
+  const Batch boxes = to_batch(call.attr("target_boxes"), 1);
+  result.targets = {to_pointer<int64_t>(call.attr("labels")),
+                    boxes.data,
+                    boxes.dtype,
+                    to_pointer<int64_t>(call.attr("starts")),
+                    to_pointer<int64_t>(call.attr("counts")),
+                    call.attr("most").cast<int64_t>()};
+  const py::object costs = call.attr("costs");
+  const auto number = [&](const char* name) { return costs.attr(name).cast<double>(); };
+  result.costs = {number("class_cost"), number("bbox_cost"),
+                  number("giou_cost"),  costs.attr("focal").cast<bool>(),
+                  number("alpha"),      number("gamma")};
+  result.on_invalid = call.attr("on_invalid").cast<OnInvalid>();
+  check_sides(result.queries(), result.targets.most);
+
+  const bool has_targets = result.targets.most > 0;
+  if (!result.boxes.data || !result.logits.data ||
+      (has_targets && !(result.targets.labels && result.targets.boxes)) ||
+      !(result.targets.starts || result.targets.counts)) {
+    throw py::type_error("DetrMatcher needs tensors that hold their values in memory");
+  }
+  return result;
+}
+
+py::object match_on_host(py::handle call, int threads, py::handle target_of_query) {
+  Detections detections = to_detections(call);
+  detections.target_of_query = to_pointer<int64_t>(target_of_query);
+  FirstFailure failure;
+  run_interruptibly([&](Interrupt& interrupt) {
+    OCCRL_KERNEL(match_detections)(detections, threads, interrupt, failure);
+  });
+  return to_python(failure);
+}
+
+void match_on_device(py::handle queue, py::handle call, py::handle target_of_query,
+                     py::handle failure) {
+  Detections detections = to_detections(call);
+  detections.target_of_query = to_pointer<int64_t>(target_of_query);
+  const auto& kernels = queue.attr("kernels").cast<const cuda::Kernels&>();
+  kernels.match_detections(to_queue(queue), detections, to_pointer<cuda::FailureWord>(failure));
+}
+
+}  // namespace
+
+void bind_detection(py::module_& module) {
+  py::enum_<OnInvalid>(module, "OnInvalid", py::module_local())
+      .value("avoid", OnInvalid::kAvoid)
+      .value("fail", OnInvalid::kRaise)
+      .value("strict", OnInvalid::kStrict);
+  module.def("match_detections", match_on_host);
+  module.def("queue_detections", match_on_device);
+}
+
+}  // namespace occrl::bindings
