@@ -82,7 +82,8 @@ def _summary(rows: list[Comparison]) -> Iterator[str]:
         own = sorted((row for row in rows if row.dtype == dtype), key=lambda row: row.speedup)
         worst, best = (f"{figure(r.speedup)}× ({r.case}, {r.column})" for r in (own[0], own[-1]))
         mean = figure(geometric_mean(row.speedup for row in own))
-        yield f"- In {dtype} the geometric mean is {mean}×, the worst {worst}, and the best {best}."
+        start = f"In {dtype} the" if dtype else "The"
+        yield f"- {start} geometric mean is {mean}×, the worst {worst}, and the best {best}."
 
 
 def write_record(rows: list[Comparison], path: Path) -> None:

@@ -97,7 +97,9 @@ def emulate(monkeypatch):
     """Sends CPU tensors down the path of CUDA ones, to these kernels."""
 
     def use(kernels):
-        monkeypatch.setattr(_cuda, "queue_for", lambda tensor, _: _cuda.Queue(kernels, tensor, 0))
+        monkeypatch.setattr(
+            _cuda, "queue_for", lambda tensor, avoid: _cuda.Queue(kernels, tensor, 0)
+        )
 
     return use
 

@@ -5,7 +5,7 @@
 
 namespace occrl {
 
-// The cost of a pair, as _settings.Costs describes it.
+// The cost of a pair, as detection._kernels.Costs describes it.
 struct DetectionCosts {
   double class_weight, box_weight, giou_weight;
   bool focal;

@@ -17,7 +17,19 @@ from occrl.detection._kernels import Costs
 from occrl.detection._listed import Pairs, match_listed
 from occrl.matching.launching import core
 
-_QUERIES, _CLASSES, _COUNTS = 60, 11, (60, 60, 45, 20, 20, 75, 5, 0)
+_STRICT = core.OnInvalid.strict
+_QUERIES, _CLASSES = 60, 11
+# Each image's number of targets, the spread of its logits, and the scale of its boxes.
+_IMAGES = (
+    (60, 2, 1),
+    (60, 6, 1),
+    (45, 0.3, 1),
+    (20, 2, 0.05),
+    (60, 0.5, 0.02),
+    (75, 2, 2),
+    (5, 2, 1),
+    (0, 2, 1),
+)
 _SETTINGS = (
     {"class_cost": 1.3, "bbox_cost": 2.9, "giou_cost": 1.7, "use_focal_loss": False},
     {"class_cost": 0.7, "bbox_cost": 1.9, "giou_cost": 3.1, "use_focal_loss": True},
@@ -71,9 +83,6 @@ def recognise(forward: Callable[..., Pairs]) -> Kind | None:
     return None
 
 
-_STRICT = core.OnInvalid.strict
-
-
 class _UnknownError(Exception):
     """Unlike a KeyError or an AttributeError, `get` and `getattr` do not hide it."""
 
@@ -107,15 +116,17 @@ def _problem() -> tuple[_Entries, list[_Entries]]:
     # The legacy generator's stream is fixed, and this problem is known to have no near tie.
     rng = np.random.RandomState(0)
 
-    def boxes(*shape: int) -> torch.Tensor:
-        return torch.tensor(rng.uniform((0.3, 0.3, 0.05, 0.05), 0.7, (*shape, 4))).float()
+    def boxes(count: int, scale: float) -> torch.Tensor:
+        return torch.tensor(scale * rng.uniform((0.3, 0.3, 0.05, 0.05), 0.7, (count, 4))).float()
 
-    logits = torch.tensor(rng.normal(0, 2, (len(_COUNTS), _QUERIES, _CLASSES))).float()
-    targets = [
-        _Entries(class_labels=torch.tensor(rng.randint(_CLASSES, size=n)).long(), boxes=boxes(n))
-        for n in _COUNTS
-    ]
-    return _Entries(logits=logits, pred_boxes=boxes(len(_COUNTS), _QUERIES)), targets
+    logits, predicted, targets = [], [], []
+    for count, spread, scale in _IMAGES:
+        # Much above 8, a focal cost depends on the last bit of a float32 sigmoid.
+        logits.append(torch.tensor(rng.normal(0, spread, (_QUERIES, _CLASSES))).clamp(max=8))
+        predicted.append(boxes(_QUERIES, scale))
+        labels = torch.tensor(rng.randint(_CLASSES, size=count)).long()
+        targets.append(_Entries(class_labels=labels, boxes=boxes(count, scale)))
+    return _Entries(logits=torch.stack(logits).float(), pred_boxes=torch.stack(predicted)), targets
 
 
 def _lists(pairs: Pairs) -> list[Any]:
