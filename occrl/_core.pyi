@@ -213,6 +213,7 @@ def match_detections(
 def queue_detections(
     queue: Queue, call: Call, target_of_query: int, failure: int | None, /
 ) -> None: ...
+def pair_runs(target_of_query: NDArray[Any], /) -> tuple[NDArray[Any], list[int]]: ...
 
 # Both are None in a build without nvcc.
 cuda: CudaKernels | None

@@ -55,6 +55,26 @@ void match_on_device(py::handle queue, py::handle call, py::handle target_of_que
   kernels.match_detections(to_queue(queue), detections, to_pointer<cuda::FailureWord>(failure));
 }
 
+// Each image's matched queries and then their targets, all in one array, and the size of each run.
+py::tuple pair_runs(const py::array_t<int64_t, py::array::c_style>& target_of_query) {
+  const auto targets = target_of_query.unchecked<2>();
+  const auto is_matched = [](int64_t target) { return target >= 0; };
+  const int64_t* const first = target_of_query.data();
+  Indices runs = new_indices(2 * std::count_if(first, first + targets.size(), is_matched));
+  int64_t* next = runs.mutable_data();
+  py::list sizes;
+  for (int64_t image = 0; image < targets.shape(0); ++image) {
+    int64_t* const queries = next;
+    for (int64_t query = 0; query < targets.shape(1); ++query) {
+      if (is_matched(targets(image, query))) *next++ = query;
+    }
+    const py::int_ size(next - queries);
+    next = std::transform(queries, next, next, [&](int64_t q) { return targets(image, q); });
+    sizes.append(size), sizes.append(size);
+  }
+  return py::make_tuple(std::move(runs), sizes);
+}
+
 }  // namespace
 
 void bind_detection(py::module_& module) {
@@ -64,6 +84,7 @@ void bind_detection(py::module_& module) {
       .value("strict", OnInvalid::kStrict);
   module.def("match_detections", match_on_host);
   module.def("queue_detections", match_on_device);
+  module.def("pair_runs", pair_runs);
 }
 
 }  // namespace occrl::bindings

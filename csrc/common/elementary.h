@@ -26,6 +26,22 @@ OCCRL_INLINE Vec<double> exp_nonpositive(Vec<double> x) {
   return x;
 }
 
+// exp(x) for x <= 0, as a term of a sum that holds exp(0). Its error is small beside 1, though not
+// beside a tiny result, and it takes two thirds of the instructions. NaN stays NaN.
+OCCRL_INLINE Vec<float> exp_term(Vec<float> x) {
+  constexpr float kRound = 12582912.0f + 127, kLog2E = 1.44269504f;
+  x = -80.0f > x ? splat(-80.0f) : x;
+  const Vec<float> rounded = x * kLog2E + kRound, r = x * kLog2E - (rounded - kRound);
+  // The minimax polynomial of 2^r from -1/2 to 1/2, with a relative error of 1e-7.
+  Vec<float> series = splat(1.32647296e-3f);
+  for (const float term : {9.67151299e-3f, 5.55073358e-2f, 0.240222424f, 0.693147004f, 1.0f}) {
+    series = series * r + term;
+  }
+  return series * (Vec<float>)((Vec<uint32_t>)rounded << 23);
+}
+
+OCCRL_INLINE Vec<double> exp_term(Vec<double> x) { return exp_nonpositive(x); }
+
 // log(x) for a positive, finite and normal x. Anything else gives some finite number.
 OCCRL_INLINE Vec<float> log_normal(Vec<float> x) {
   // x = m * 2^power with m between the roots of 1/2 and of 2, and log m = 2 atanh(s).

@@ -182,10 +182,10 @@ class ImageMatcher {
     for (int lane = 0; lane < W; ++lane) {
       const Real* const row = rows[lane];
       const V top = splat(largest[lane]);
-      V total = is_new ? exp_nonpositive(load(row + last) - top) : V{};
+      V total = is_new ? exp_term(load(row + last) - top) : V{};
       for (int64_t c = 0; c < whole; c += W) {
         prefetch(logits.of[lane], W * call_.logits.strides[0] + c * logits.stride);
-        total += exp_nonpositive(load(row + c) - top);
+        total += exp_term(load(row + c) - top);
       }
       parts[lane] = total;
     }

@@ -10,7 +10,6 @@ from torch import Tensor
 
 from occrl.detection._checks import check_integers, check_predictions, check_real
 from occrl.detection._kernels import Costs, Targets, match
-from occrl.matching import matched_pairs
 from occrl.matching.launching import core
 
 if TYPE_CHECKING:
@@ -44,9 +43,10 @@ def match_listed(
         image = failure[1] // groups
         cause = _cause(failure[0], logits[image], boxes[image], targets[image])
         raise ValueError(f"image {image} cannot be matched: {cause}")
-    rows = result.numpy(force=True) if isinstance(result, Tensor) else result
-    wrap = torch.from_numpy
-    return [(wrap(queries), wrap(own)) for queries, own in map(matched_pairs, rows)]
+    runs, sizes = core.pair_runs(result.numpy(force=True) if isinstance(result, Tensor) else result)
+    # Unlike views, these parts have versions of their own, and take half the time to make.
+    parts = iter(torch.from_numpy(runs).unsafe_split_with_sizes(sizes))
+    return list(zip(parts, parts, strict=True))
 
 
 def _entry(entries: Mapping[str, Any], keys: tuple[str, ...], image: int | None = None) -> Any:
@@ -73,7 +73,7 @@ def _joined(targets: Sequence[Mapping[str, Any]]) -> Targets:
                 )
             labels.append(own_labels)
             boxes.append(own_boxes)
-            most = max(most, count)
+            most = count if count > most else most
         starts.append(starts[-1] + count)
     all_labels = torch.cat(labels) if labels else torch.empty(0, dtype=torch.int64, device="cpu")
     all_boxes = torch.cat(boxes) if boxes else torch.empty((0, 4), device="cpu")
