@@ -132,13 +132,22 @@ class Tile {
     }
   }
 
-  // Two passes, since the mean of the squares would lose a small spread around a large mean.
+  // Two passes, since the mean of the squares would lose a small spread around a large mean. The
+  // first one subtracts each row's first channel from it, which the norm cannot tell: otherwise the
+  // rounding of a large mean would pass for a spread.
   void measure() {
     const int64_t stride = rows.stride;
-    const T *cells = rows[0], *is_normed = channels_[kIsNormed];
-    average([=](int n, int64_t d) { return load(cells + n * stride + d) * load(is_normed + d); },
-            mean_);
-    T variance[kTile];
+    T* cells = rows[0];
+    const T* is_normed = channels_[kIsNormed];
+    T origin[kTile], variance[kTile];
+    for (int n = 0; n < kTile; ++n) origin[n] = cells[n * stride];
+    average(
+        [&](int n, int64_t d) {
+          const Vec<T> moved = load(cells + n * stride + d) - origin[n] * load(is_normed + d);
+          store(cells + n * stride + d, moved);
+          return moved * load(is_normed + d);
+        },
+        mean_);
     average(
         [&](int n, int64_t d) {
           const Vec<T> centred = (load(cells + n * stride + d) - mean_[n]) * load(is_normed + d);

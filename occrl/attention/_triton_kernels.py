@@ -54,8 +54,11 @@ def _read_tile(base, stride, first, present, WIDTH, WIDTH_BLOCK: tl.constexpr):
 @triton.jit
 def _standardize(x, present, norm_eps, NORMED):
     """Zero mean and unit variance in the normalised channels, zero in the rest; and the factor."""
-    is_normed = tl.arange(0, x.shape[1])[None, :] < NORMED
-    x = tl.where(is_normed, x.to(tl.float32), 0.0)
+    channels = tl.arange(0, x.shape[1])[None, :]
+    is_normed = channels < NORMED
+    # Measured from the first channel, or the rounding of a large mean would pass for a spread.
+    x = x.to(tl.float32)
+    x = tl.where(is_normed, x - tl.sum(tl.where(channels == 0, x, 0.0), 1)[:, None], 0.0)
     centred = tl.where(is_normed, x - tl.sum(x, 1)[:, None] * (1.0 / NORMED), 0.0)
     variance = tl.sum(centred * centred, 1)[:, None] * (1.0 / NORMED)
     factor = tl.rsqrt(tl.where(present, variance + tl.cast(norm_eps, tl.float32), 1.0))

@@ -150,6 +150,23 @@ def check_module(backend, slots, length, dim, frozen):
     )
 
 
+def check_flat_rows(backend, spread):
+    """The oracle sees the same rows without their offset, which it would itself round."""
+    precise = torch.promote_types(backend.dtype, torch.float32)
+    module = perturbed(SlotAttention(3, 13, iters=1)).to(backend.device, precise)
+    textbook = reference.TextbookSlotAttention(13, iters=1).to(backend.device).double()
+    textbook.load_state_dict(module.state_dict())
+    inputs = (spread * backend.randn(1, 20, 13) + 12345.678).detach().requires_grad_()
+    near_zero = (inputs.double() - inputs[0, 0, 0].item()).detach().requires_grad_()
+    start = torch.randn(1, 3, 13).to(backend.device, precise)
+    actual = {"slots": module(inputs, slots=start)}
+    exact = {"slots": textbook(near_zero, start.double())[0]}
+    backend.assert_close(
+        results_and_gradients(actual, {"inputs": inputs, "gain": module.norm_inputs.weight}),
+        results_and_gradients(exact, {"inputs": near_zero, "gain": textbook.norm_inputs.weight}),
+    )
+
+
 class WithPositions(SlotAttention):
     """Appends three channels that the layer norm must leave alone."""
 
@@ -189,6 +206,8 @@ MODULES = pytest.mark.parametrize(
     ("slots", "length", "dim", "frozen"), [(3, 70, 13, False), (9, 33, 64, False), (2, 40, 8, True)]
 )
 
+FLAT_ROWS = pytest.mark.parametrize("spread", [0, 0.01])
+
 
 class TestCpp:
     @pytest.mark.parametrize("name", STEPS)
@@ -211,6 +230,10 @@ class TestCpp:
     @MODULES
     def test_module_matches_the_textbook(self, cpp, slots, length, dim, frozen):
         check_module(cpp, slots, length, dim, frozen)
+
+    @FLAT_ROWS
+    def test_flat_rows_far_from_zero(self, cpp, spread):
+        check_flat_rows(cpp, spread)
 
     def test_module_on_long_inputs(self, cpp):
         check_module(cpp, 5, 2500, 20, frozen=False)
@@ -244,6 +267,10 @@ class TestTriton:
     @MODULES
     def test_module_matches_the_textbook(self, triton, slots, length, dim, frozen):
         check_module(triton, slots, length, dim, frozen)
+
+    @FLAT_ROWS
+    def test_flat_rows_far_from_zero(self, triton, spread):
+        check_flat_rows(triton, spread)
 
     def test_padding_and_extra_channels(self, triton, monkeypatch):
         check_padding_and_extra_channels(triton, monkeypatch)
