@@ -121,8 +121,8 @@ Rows: TypeAlias = tuple[int, int, int, int, int]
 LayerNorm: TypeAlias = tuple[int, int, int, float]
 # Whether all is float64, B, keys, values, the keys' norm, the mask's address, and threads.
 AttentionInputs: TypeAlias = tuple[bool, int, Rows, Rows | None, LayerNorm | None, int | None, int]
-# queries, scale, eps
-AttentionQueries: TypeAlias = tuple[Rows, float, float]
+# queries, scale, eps, the address of the logits' bias
+AttentionQueries: TypeAlias = tuple[Rows, float, float, int | None]
 
 def attend(
     inputs: AttentionInputs,
@@ -140,6 +140,7 @@ def attend_backward(
     grad_updates: int,
     grad_attention: int | None,
     grad_queries: int,
+    grad_logit_bias: int | None,
     coefficients: int | None,
     directions: int | None,
     /,

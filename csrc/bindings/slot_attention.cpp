@@ -28,7 +28,8 @@ AttentionInputs to_inputs(const py::tuple& inputs) {
 }
 
 AttentionQueries to_queries(const py::tuple& queries) {
-  return {to_rows(queries[0]), queries[1].cast<double>(), queries[2].cast<double>()};
+  return {to_rows(queries[0]), queries[1].cast<double>(), queries[2].cast<double>(),
+          to_address(queries[3])};
 }
 
 void forward(const py::tuple& input_fields, const py::tuple& query_fields, py::handle updates,
@@ -42,13 +43,14 @@ void forward(const py::tuple& input_fields, const py::tuple& query_fields, py::h
 
 void backward(const py::tuple& input_fields, const py::tuple& query_fields, py::handle updates,
               py::handle totals, py::handle grad_updates, py::handle grad_attention,
-              py::handle grad_queries, py::handle coefficients, py::handle directions) {
+              py::handle grad_queries, py::handle grad_logit_bias, py::handle coefficients,
+              py::handle directions) {
   const AttentionInputs inputs = to_inputs(input_fields);
   const AttentionQueries queries = to_queries(query_fields);
   const AttentionResults results{to_address(updates), to_address(totals), nullptr};
   const AttentionGradients gradients{to_address(grad_updates), to_address(grad_attention),
-                                     to_address(grad_queries), to_address(coefficients),
-                                     to_address(directions)};
+                                     to_address(grad_queries), to_address(grad_logit_bias),
+                                     to_address(coefficients), to_address(directions)};
   run_interruptibly([&](Interrupt& interrupt) {
     OCCRL_KERNEL(attend_backward)(inputs, queries, results, gradients, interrupt);
   });

@@ -14,6 +14,16 @@ void copy_rows(const Grid<T>& grid, int64_t rows, int64_t width, T* target, int6
   for (int64_t row = 0; row < rows; ++row) copy_exactly(grid[row], width, target + row * stride);
 }
 
+// Adds each row of a tile to one vector, whose lanes `fold_sum` adds up in the end.
+template <class T>
+void add_row_sums(const Grid<T>& tile, int64_t rows, Grid<T>& sums) {
+  for (int64_t row = 0; row < rows; ++row) {
+    Vec<T> sum{};
+    for (int n = 0; n < kTile; n += kLanes<T>) sum += load(tile[row] + n);
+    store(sums[row], load(sums[row]) + sum);
+  }
+}
+
 // What forward and backward both compute for a tile: its attention, and the weights of its values.
 template <class T>
 class Round {
@@ -43,7 +53,12 @@ class Round {
     keys_.read(span);
     keys_.normalize_and_transpose();
     if (own_values_) own_values_->read(span);
-    multiply(per_slot(scaled_queries_, key_width_), keys_.columns, Into::kReplace, attention_);
+    const T* bias = static_cast<const T*>(queries_.logit_bias);
+    for (int64_t s = 0; bias && s < slots_; ++s) {
+      std::fill_n(attention_[s], kTile, T{bias[span.item * slots_ + s]});
+    }
+    multiply(per_slot(scaled_queries_, key_width_), keys_.columns,
+             bias ? Into::kAdd : Into::kReplace, attention_);
     softmax_over_slots(attention_[0], slots_, keys_.present);
     for (int n = 0; n < kTile; n += kLanes<T>) {
       const Vec<T> eps = load(keys_.present + n) ? splat(static_cast<T>(queries_.eps)) : Vec<T>{};
@@ -83,11 +98,7 @@ class Forward : Round<T> {
   void add(Span span) {
     this->attend_to(span);
     multiply(this->per_slot(weights_, span.count), this->values().rows, Into::kAdd, sums_);
-    for (int64_t s = 0; s < slots_; ++s) {
-      Vec<T> total{};
-      for (int n = 0; n < kTile; n += kLanes<T>) total += load(weights_[s] + n);
-      store(totals_[s], load(totals_[s]) + total);
-    }
+    add_row_sums(weights_, slots_, totals_);
     if (maps_) {
       T* maps = maps_ + span.item * slots_ * length_ + span.first;
       copy_rows(this->attention_, slots_, span.count, maps, length_);
@@ -106,7 +117,7 @@ class Forward : Round<T> {
   Grid<T> sums_, totals_;
 };
 
-// Leaves the gradient of the scaled queries.
+// Leaves the gradient of the scaled queries, and then that of the logits' bias.
 template <class T>
 class Backward : Round<T> {
   using Round<T>::slots_, Round<T>::length_, Round<T>::key_width_, Round<T>::value_width_;
@@ -120,12 +131,14 @@ class Backward : Round<T> {
         grad_sums_(slots_, value_width_),
         grad_totals_(slots_, 1),
         grad_logits_(slots_, kTile),
-        grad_queries_(slots_, key_width_) {}
+        grad_queries_(slots_, key_width_),
+        grad_bias_(slots_, 1) {}
 
   // An update is a sum divided by a total; this takes its gradient to those two.
   void begin(int64_t item, bool is_first) {
     this->read_queries(item);
     grad_queries_.clear();
+    grad_bias_.clear();
     for (int64_t s = 0; s < slots_; ++s) {
       const int64_t slot = item * slots_ + s;
       const T total = static_cast<const T*>(results_.totals)[slot];
@@ -164,6 +177,7 @@ class Backward : Round<T> {
              grad_logits_);
     softmax_backward(this->attention_[0], grad_logits_[0], slots_, this->keys_.present);
     multiply(this->per_slot(grad_logits_, span.count), this->keys_.rows, Into::kAdd, grad_queries_);
+    if (gradients_.logit_bias) add_row_sums(grad_logits_, slots_, grad_bias_);
     if (gradients_.coefficients) {
       T* coefficients = static_cast<T*>(gradients_.coefficients) + 2 * offset + span.first;
       copy_rows(grad_logits_, slots_, span.count, coefficients, length_);
@@ -171,12 +185,17 @@ class Backward : Round<T> {
     }
   }
 
-  void end(T* partial) { copy_rows(grad_queries_, slots_, key_width_, partial, key_width_); }
+  void end(T* partial) {
+    copy_rows(grad_queries_, slots_, key_width_, partial, key_width_);
+    for (int64_t s = 0; s < slots_; ++s) {
+      partial[slots_ * key_width_ + s] = fold_sum(load(grad_bias_[s]))[0];
+    }
+  }
 
  private:
   const AttentionResults results_;
   const AttentionGradients gradients_;
-  Grid<T> grad_sums_, grad_totals_, grad_logits_, grad_queries_;
+  Grid<T> grad_sums_, grad_totals_, grad_logits_, grad_queries_, grad_bias_;
 };
 
 // Writes the gradient of the keys, and leaves those of the layer norm's weight and bias.
@@ -258,16 +277,19 @@ template <class T>
 void attend_backward_as(const AttentionInputs& inputs, const AttentionQueries& queries,
                         const AttentionResults& results, const AttentionGradients& gradients,
                         Interrupt& interrupt) {
-  const int64_t size = queries.queries.rows * inputs.keys.width;
-  const int64_t coefficients = inputs.items * 2 * queries.queries.rows * inputs.keys.rows;
+  const int64_t slots = queries.queries.rows, size = slots * inputs.keys.width;
+  const int64_t coefficients = inputs.items * 2 * slots * inputs.keys.rows;
   prefer_huge_pages(gradients.coefficients, coefficients * sizeof(T));
-  Segments<T> segments(inputs, size);
+  Segments<T> segments(inputs, size + slots);
   segments.template run<Backward<T>>(interrupt, queries, results, gradients);
   const T scale = static_cast<T>(queries.scale);
   for (int64_t item = 0; item < inputs.items; ++item) {
     const T* sums = segments.sum(item);
     T* grad = static_cast<T*>(gradients.queries) + item * size;
     for (int64_t i = 0; i < size; ++i) grad[i] = scale * sums[i];
+    if (gradients.logit_bias) {
+      std::copy_n(sums + size, slots, static_cast<T*>(gradients.logit_bias) + item * slots);
+    }
   }
 }
 

@@ -44,6 +44,7 @@ struct AttentionInputs {
 struct AttentionQueries {
   Rows queries;
   double scale, eps;
+  const void* logit_bias;  // [B, S], added to each slot's scaled logits; or null
 };
 
 struct AttentionResults {
@@ -58,6 +59,7 @@ struct AttentionGradients {
   const void* updates;    // [B, S, E]
   const void* attention;  // [B, S, N], or null
   void* queries;          // [B, S, D]
+  void* logit_bias;       // [B, S], null if the queries have none
   void* coefficients;     // [B, 2S, N]
   void* directions;       // [B, 2S, max(D, E)]
 };

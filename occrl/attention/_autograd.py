@@ -65,12 +65,12 @@ def _save_step(
 
 def _step_backward(
     ctx: Any, factored: bool, grad_updates: Tensor | None, grad_attention: Tensor | None
-) -> tuple[tuple[Any, ...], tuple[Tensor, Tensor, Tensor]]:
+) -> tuple[tuple[Any, ...], tuple[Tensor, Tensor, Tensor, Tensor]]:
     """Gives the saved tensors too, since checkpointing lets them be unpacked only once."""
-    q, k, v, mask, weight, bias, updates, totals = ctx.saved_tensors
+    q, logit_bias, k, v, mask, weight, bias, updates, totals = ctx.saved_tensors
     norm_eps, scale, eps = ctx.settings
-    return (k, v), _passes.attend_backward(
-        *(q, k, v, factored, mask, weight, bias, updates, totals, norm_eps, scale, eps),
+    return (k, v, weight, bias, mask), _passes.attend_backward(
+        *(q, logit_bias, k, v, factored, mask, weight, bias, updates, totals, norm_eps, scale, eps),
         torch.zeros_like(updates) if grad_updates is None else grad_updates,
         grad_attention if ctx.maps else None,
     )
@@ -97,12 +97,12 @@ def _attend(
 
 
 def _save_attend(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-    _save_step(ctx, (*inputs[:4], None, None), (0.0, *inputs[4:]), output)
+    _save_step(ctx, (inputs[0], None, *inputs[1:4], None, None), (0.0, *inputs[4:]), output)
 
 
 def _attend_backward(ctx: Any, grad_updates: Any, grad_attention: Any, _: Any) -> tuple[Any, ...]:
     wants_k, wants_v = ctx.needs_input_grad[1:3]
-    (k, v), (grad_q, *factors) = _step_backward(
+    (k, v, *_), (grad_q, _, *factors) = _step_backward(
         ctx, wants_k or wants_v, grad_updates, grad_attention
     )
 
@@ -138,8 +138,8 @@ torch.library.impl("occrl::slot_attention", ["AutocastCPU", "AutocastCUDA"], _at
 
 def _open_rounds(
     x: Tensor,
-    weight: Tensor,
-    bias: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
     mask: Tensor | None,
     norm_eps: float,
     slots: int,
@@ -154,13 +154,20 @@ def _save_open_rounds(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -
     ctx.norm_eps = inputs[4]
 
 
+def _input_gradients(
+    x: Tensor, wanted: bool, weight: Tensor | None, *rest: Any
+) -> tuple[Tensor | None, ...]:
+    """Those of the inputs, and of the norm's weight and bias."""
+    grad_x, grad_norm = _passes.input_gradient(x, wanted, weight, *rest)
+    return grad_x if wanted else None, *((None, None) if weight is None else grad_norm.unbind())
+
+
 def _open_rounds_backward(ctx: Any, *grads: Any) -> tuple[Any, ...]:
     # The op passes one list where the Function passes its elements.
     factors = list(grads if isinstance(grads[0], Tensor) else grads[0])
     x, weight, bias, mask = ctx.saved_tensors
     wanted = ctx.needs_input_grad[0]
-    grad_x, grad_norm = _passes.input_gradient(x, wanted, weight, bias, mask, ctx.norm_eps, factors)
-    return grad_x if wanted else None, grad_norm[0], grad_norm[1], None, None, None, None
+    return *_input_gradients(x, wanted, weight, bias, mask, ctx.norm_eps, factors), *[None] * 4
 
 
 open_rounds = _differentiable(
@@ -172,27 +179,45 @@ def _attend_round(
     q: Tensor,
     x: Tensor,
     mask: Tensor | None,
-    weight: Tensor,
-    bias: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
     norm_eps: float,
     eps: float,
     maps: bool,
     coefficients: Tensor | None,
     directions: Tensor | None,
+    logit_bias: Tensor | None = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     check_operands(q, x, x, mask)
-    return _passes.attend(q, x, None, mask, weight, bias, norm_eps, 1.0, eps, maps)
+    return _passes.attend(q, x, None, mask, weight, bias, norm_eps, 1.0, eps, maps, logit_bias)
 
 
 def _save_round(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-    q, x, mask, weight, bias, norm_eps, eps, maps, *_ = inputs
-    _save_step(ctx, (q, x, None, mask, weight, bias), (norm_eps, 1.0, eps, maps), output)
+    q, x, mask, weight, bias, norm_eps, eps, maps, _, _, logit_bias = inputs
+    _save_step(
+        ctx, (q, logit_bias, x, None, mask, weight, bias), (norm_eps, 1.0, eps, maps), output
+    )
 
 
 def _round_backward(ctx: Any, grad_updates: Any, grad_attention: Any, _: Any) -> tuple[Any, ...]:
-    factored = ctx.needs_input_grad[-1]
-    _, (grad_q, *factors) = _step_backward(ctx, factored, grad_updates, grad_attention)
-    return grad_q, *[None] * 7, *(factors if factored else [None, None])
+    needs = ctx.needs_input_grad
+    wants_x, is_opened = needs[1], needs[8]
+    factored = is_opened or any(needs[1:5])
+    (x, _, weight, bias, mask), (grad_q, grad_logit_bias, *factors) = _step_backward(
+        ctx, factored, grad_updates, grad_attention
+    )
+    grad_x = grad_weight = grad_bias = None
+    if factored and not is_opened:
+        # A graph that was recorded without gradients has no placeholders, yet may be run with them.
+        grad_x, grad_weight, grad_bias = _input_gradients(
+            x, wants_x, weight, bias, mask, ctx.settings[0], factors
+        )
+    return (
+        *(grad_q, grad_x, None, grad_weight, grad_bias, None, None, None),
+        *(factors if is_opened else [None, None]),
+        # The dispatcher leaves out a last argument that has its default value.
+        *(grad_logit_bias if wanted else None for wanted in needs[10:]),
+    )
 
 
 attend_round = _differentiable(

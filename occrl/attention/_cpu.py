@@ -11,7 +11,7 @@ from occrl.attention._problem import Factors, Inputs, Queries
 from occrl.matching._backend import core
 
 if TYPE_CHECKING:
-    from occrl._core import AttentionInputs, Rows
+    from occrl._core import AttentionInputs, AttentionQueries, Rows
 
 
 def attend(
@@ -19,7 +19,7 @@ def attend(
 ) -> None:
     core.attend(
         _inputs(inputs),
-        (_rows(queries.queries), queries.scale, queries.eps),
+        _queries(queries),
         updates.data_ptr(),
         totals.data_ptr(),
         _address(attention),
@@ -34,16 +34,18 @@ def attend_backward(
     grad_updates: Tensor,
     grad_attention: Tensor | None,
     grad_queries: Tensor,
+    grad_logit_bias: Tensor | None,
     factors: Factors | None,
 ) -> None:
     core.attend_backward(
         _inputs(inputs),
-        (_rows(queries.queries), queries.scale, queries.eps),
+        _queries(queries),
         updates.data_ptr(),
         totals.data_ptr(),
         grad_updates.data_ptr(),
         _address(grad_attention),
         grad_queries.data_ptr(),
+        _address(grad_logit_bias),
         factors.coefficients.data_ptr() if factors else None,
         factors.directions.data_ptr() if factors else None,
     )
@@ -63,6 +65,10 @@ def _address(tensor: Tensor | None) -> int | None:
 def _rows(tensor: Tensor) -> Rows:
     (_, rows, width), (item_stride, row_stride, _) = tensor.shape, tensor.stride()
     return tensor.data_ptr(), item_stride, row_stride, rows, width
+
+
+def _queries(queries: Queries) -> AttentionQueries:
+    return _rows(queries.queries), queries.scale, queries.eps, _address(queries.logit_bias)
 
 
 def _inputs(inputs: Inputs) -> AttentionInputs:

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from occrl.attention._checks import check_mask
-from occrl.attention._rounds import FusedRounds, PlainRounds
-from occrl.attention._routing import is_fusable
+from occrl.attention._layers import is_untouched
+from occrl.attention._projections import CalledProjections, FoldedProjections, Problem
 
 
 class SlotAttention(nn.Module):
@@ -14,6 +14,7 @@ class SlotAttention(nn.Module):
     Both projections are linear, so they are applied on the slots' side: `q·(x Wkᵀ) = (q Wk)·x`,
     and a weighted mean of `x Wvᵀ` is the weighted mean of `x` times `Wvᵀ`. The kernels also
     apply the inputs' layer norm as they read, and write the inputs' gradient once for all rounds.
+    A layer that has been replaced, wrapped or hooked is called instead, as the algorithm has it.
 
     Args:
         num_slots: how many slots a call draws by default.
@@ -21,6 +22,7 @@ class SlotAttention(nn.Module):
         iters: rounds of attention.
         eps: see `slot_attention`.
         hidden_dim: width of the residual MLP.
+        bias: give the projections to queries, keys and values a bias.
         implicit: differentiate the last round only, as if the slots had reached a fixed point
             (Chang et al. 2022). The gradient of that round's slots goes straight to the first ones.
         fused: False computes in plain torch, which is slower but has derivatives of any order.
@@ -34,6 +36,7 @@ class SlotAttention(nn.Module):
         eps: float = 1e-8,
         hidden_dim: int = 128,
         *,
+        bias: bool = False,
         implicit: bool = False,
         fused: bool = True,
     ) -> None:
@@ -46,9 +49,9 @@ class SlotAttention(nn.Module):
         self.slots_log_sigma = nn.Parameter(torch.zeros(dim))
         self.norm_inputs = nn.LayerNorm(dim)
         self.norm_slots = nn.LayerNorm(dim)
-        self.to_q = nn.Linear(dim, dim, bias=False)
-        self.to_k = nn.Linear(dim, dim, bias=False)
-        self.to_v = nn.Linear(dim, dim, bias=False)
+        self.to_q = nn.Linear(dim, dim, bias=bias)
+        self.to_k = nn.Linear(dim, dim, bias=bias)
+        self.to_v = nn.Linear(dim, dim, bias=bias)
         self.gru = nn.GRUCell(dim, dim)
         self.mlp = nn.Sequential(
             nn.LayerNorm(dim), nn.Linear(dim, hidden_dim), nn.ReLU(), nn.Linear(hidden_dim, dim)
@@ -61,9 +64,9 @@ class SlotAttention(nn.Module):
     def forward(
         self,
         inputs: Tensor,
+        num_slots: int | None = None,
         *,
         slots: Tensor | None = None,
-        num_slots: int | None = None,
         mask: Tensor | None = None,
         return_attention: bool = False,
     ) -> Tensor | tuple[Tensor, Tensor]:
@@ -71,8 +74,8 @@ class SlotAttention(nn.Module):
 
         Args:
             inputs: `[B, N, dim]`.
-            slots: where to start, `[B, S, dim]`; drawn at random by default.
             num_slots: how many to draw, in place of the constructor's number.
+            slots: where to start, `[B, S, dim]`; drawn at random by default.
             mask: `[B, N]`, True where an input is present.
             return_attention: also return the last round's attention, `[B, S, N]`.
 
@@ -82,23 +85,27 @@ class SlotAttention(nn.Module):
         self._check_inputs(inputs, mask)
         slots = self._start(inputs, slots, num_slots)
         untracked = self.iters - 1 if self.implicit else 0
-        rounds = self._rounds(self._features(inputs), mask, slots.shape[1], self.iters - untracked)
+        projections = self._projections(inputs, mask, slots, self.iters - untracked)
         if untracked:
             with torch.no_grad():
                 settled = slots
                 for _ in range(untracked):
-                    settled, _ = self._refine(settled, rounds, False)
-            slots = settled + (slots - slots.detach())
+                    settled, _ = self._refine(settled, projections, False)
+            slots = settled.detach() + (slots - slots.detach())
         for remaining in reversed(range(self.iters - untracked)):
-            slots, attention = self._refine(slots, rounds, return_attention and not remaining)
+            slots, attention = self._refine(slots, projections, return_attention and not remaining)
         return (slots, attention.to(slots.dtype)) if return_attention else slots
 
     def _check_inputs(self, inputs: Tensor, mask: Tensor | None) -> None:
-        if inputs.ndim != 3 or inputs.shape[-1] != self.dim:
-            raise ValueError(f"expected inputs [B, N, {self.dim}], got {list(inputs.shape)}")
+        # Only torch's own layer norm is known to need a certain width and device.
+        norm = self.norm_inputs
+        is_known = is_untouched(norm, nn.LayerNorm)
+        width = norm.normalized_shape[-1] if is_known else "D"
+        if inputs.ndim != 3 or (is_known and inputs.shape[-1] != width):
+            raise ValueError(f"expected inputs [B, N, {width}], got {list(inputs.shape)}")
         if not inputs.is_floating_point():
             raise TypeError(f"inputs must be floating point, got {inputs.dtype}")
-        if inputs.device != (device := self.norm_inputs.weight.device):
+        if is_known and inputs.device != (device := self.slots_mu.device):
             raise ValueError(f"the inputs are on {inputs.device}, but the module is on {device}")
         check_mask(mask, inputs)
 
@@ -115,25 +122,35 @@ class SlotAttention(nn.Module):
             raise ValueError(f"num_slots is {num_slots}, but {slots.shape[1]} slots were given")
         return slots
 
-    def _rounds(
-        self, features: Tensor, mask: Tensor | None, slots: int, tracked: int
-    ) -> FusedRounds | PlainRounds:
-        if self.fused and is_fusable(slots, features, features):
-            return FusedRounds(features, self.norm_inputs, mask, float(self.eps), slots, tracked)
-        return PlainRounds(features, self.norm_inputs, mask, self.eps)
+    def _projections(
+        self, inputs: Tensor, mask: Tensor | None, slots: Tensor, tracked: int
+    ) -> FoldedProjections | CalledProjections:
+        features = self._features(inputs)
+        problem = Problem(
+            features=features,
+            appended=features.shape[2] - inputs.shape[2],
+            mask=mask,
+            dtype=slots.dtype,
+            scale=self.dim**-0.5,
+            eps=float(self.eps),
+            fused=self.fused,
+        )
+        norm, to_k, to_v = self.norm_inputs, self.to_k, self.to_v
+        if is_untouched(to_k, nn.Linear) and is_untouched(to_v, nn.Linear):
+            return FoldedProjections(problem, norm, to_k, to_v, slots.shape[1], tracked)
+        return CalledProjections(problem, norm, to_k, to_v)
 
     def _refine(
-        self, slots: Tensor, rounds: FusedRounds | PlainRounds, maps: bool
+        self, slots: Tensor, projections: FoldedProjections | CalledProjections, maps: bool
     ) -> tuple[Tensor, Tensor]:
-        means, attention = rounds.attend(self._queries(slots), maps)
-        updates = self.to_v(means.flatten(0, 1).to(self.to_v.weight.dtype))
-        state = self.gru(updates, slots.flatten(0, 1))
-        return (state + self.mlp(state)).view(slots.shape), attention
+        updates, attention = projections.attend(self._queries(slots), maps)
+        slots = self.gru(updates.flatten(0, 1), slots.flatten(0, 1)).view(slots.shape)
+        return slots + self.mlp(slots), attention
 
-    # A subclass adds a term to the logits by appending channels to both of these. The layer norm
-    # is applied afterwards, and only to the first `dim` channels.
+    # A subclass adds a term to the logits by appending channels to both of these. They bypass the
+    # layer norm, `to_k` and the scale, but `to_v` takes them.
     def _features(self, inputs: Tensor) -> Tensor:
         return inputs
 
     def _queries(self, slots: Tensor) -> Tensor:
-        return self.to_q(self.norm_slots(slots)) @ self.to_k.weight * self.dim**-0.5
+        return self.to_q(self.norm_slots(slots))

@@ -59,6 +59,21 @@ def slot_attention(
     Returns:
         The updates, `[B, S, E]`; zero for an item with no input present.
     """
+    updates, attention = attend(q, k, v, mask, scale, eps, return_attention, fused)
+    return (updates, attention) if return_attention else updates
+
+
+def attend(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Tensor | None,
+    scale: float | None,
+    eps: float,
+    maps: bool,
+    fused: bool,
+) -> tuple[Tensor, Tensor]:
+    """The updates, and the attention, which is meaningless unless `maps`."""
     check_operands(q, k, v, mask)
     if scale is None:
         scale = max(q.shape[-1], 1) ** -0.5
@@ -68,10 +83,9 @@ def slot_attention(
     values = None if v is k else as_rows(v, dtype)
     if fused and is_fusable(q.shape[1], keys, v):
         updates, attention, _ = _autograd.attend(
-            q, keys, values, mask, float(scale), float(eps), return_attention
+            q, keys, values, mask, float(scale), float(eps), maps
         )
     else:
         values = keys if values is None else values
         updates, attention = _plain.attend(q, keys, values, mask, scale, eps)
-    updates = updates.to(result)
-    return (updates, attention.to(result)) if return_attention else updates
+    return updates.to(result), attention.to(result) if maps else attention

@@ -99,12 +99,13 @@ def attend(
     scale: float,
     eps: float,
     maps: bool,
+    logit_bias: Tensor | None = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The updates, the attention if `maps`, and each slot's total weight."""
     updates, attention, totals = empty_results(q, k, v, maps)
     _backend(k).attend(
         _inputs(k, v, mask, weight, bias, norm_eps),
-        Queries(_dense(q, k.dtype), scale, eps),
+        Queries(_dense(q, k.dtype), scale, eps, _dense(logit_bias, totals.dtype)),
         updates,
         totals,
         attention if maps else None,
@@ -120,11 +121,12 @@ def factor_shapes(slots: int, k: Tensor, v: Tensor | None) -> list[tuple[int, in
 
 
 def empty_gradients(
-    q: Tensor, k: Tensor, v: Tensor | None, factored: bool, *_: Any
-) -> tuple[Tensor, Tensor, Tensor]:
+    q: Tensor, logit_bias: Tensor | None, k: Tensor, v: Tensor | None, factored: bool, *_: Any
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     coefficients, directions = factor_shapes(q.shape[1] if factored else 0, k, v)
     return (
         k.new_empty(q.shape, dtype=sum_dtype(k.dtype)),
+        k.new_empty(0 if logit_bias is None else q.shape[:2], dtype=sum_dtype(k.dtype)),
         k.new_empty(coefficients, dtype=factor_dtype(k.dtype)),
         k.new_empty(directions, dtype=factor_dtype(k.dtype)),
     )
@@ -133,6 +135,7 @@ def empty_gradients(
 @_registered("occrl::_slot_attention_backward", empty_gradients)
 def attend_backward(
     q: Tensor,
+    logit_bias: Tensor | None,
     k: Tensor,
     v: Tensor | None,
     factored: bool,
@@ -146,20 +149,21 @@ def attend_backward(
     eps: float,
     grad_updates: Tensor,
     grad_attention: Tensor | None,
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The gradient of the queries and, if `factored`, the factors of that of the inputs."""
-    grad_q, coefficients, directions = empty_gradients(q, k, v, factored)
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The gradients of `q` and `logit_bias` and, if `factored`, the factors of the inputs'."""
+    grad_q, grad_bias, coefficients, directions = empty_gradients(q, logit_bias, k, v, factored)
     _backend(k).attend_backward(
         _inputs(k, v, mask, weight, bias, norm_eps),
-        Queries(_dense(q, k.dtype), scale, eps),
+        Queries(_dense(q, k.dtype), scale, eps, _dense(logit_bias, totals.dtype)),
         updates.contiguous(),
         totals.contiguous(),
         _dense(grad_updates, updates.dtype),
         _dense(grad_attention, k.dtype),
         grad_q,
+        None if logit_bias is None else grad_bias,
         Factors(coefficients, directions) if factored else None,
     )
-    return grad_q, coefficients, directions
+    return grad_q, grad_bias, coefficients, directions
 
 
 def empty_input_gradient(

@@ -9,7 +9,13 @@ from occrl.attention._routing import sum_dtype
 
 
 def attend(
-    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, scale: float, eps: float
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Tensor | None,
+    scale: float,
+    eps: float,
+    logit_bias: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """The updates and the attention, in float32 at least."""
     precise = sum_dtype(k.dtype)
@@ -17,7 +23,10 @@ def attend(
     if mask is not None:
         k, v = k.where(mask[..., None], 0), v.where(mask[..., None], 0)
     with nullcontext() if q.is_meta else torch.autocast(q.device.type, enabled=False):
-        attention = torch.bmm(q * scale, k.mT).softmax(dim=1)
+        logits = torch.bmm(q * scale, k.mT)
+        if logit_bias is not None:
+            logits = logits + logit_bias[..., None].to(precise)
+        attention = logits.softmax(dim=1)
         weights = attention + eps
         if mask is not None:
             attention, weights = attention.where(mask[:, None], 0), weights * mask[:, None]

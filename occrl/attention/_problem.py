@@ -25,6 +25,8 @@ class Queries(NamedTuple):
     """`[B, S, D]`."""
     scale: float
     eps: float
+    logit_bias: Tensor | None
+    """`[B, S]`, added to each slot's scaled logits."""
 
 
 class Factors(NamedTuple):

@@ -46,12 +46,15 @@ def read_dtype(dtype: torch.dtype, device: torch.device) -> torch.dtype:
     return dtype if device.type in TRITON_DEVICES else sum_dtype(dtype)
 
 
+def is_under_autocast(device: torch.device) -> bool:
+    return device.type != "meta" and torch.is_autocast_enabled(device.type)
+
+
 def result_dtype(q: Tensor, k: Tensor, v: Tensor) -> torch.dtype:
     """Autocast's dtype where it applies, as for a matrix product, or else the widest given."""
     widest = torch.promote_types(q.dtype, torch.promote_types(k.dtype, v.dtype))
-    device = k.device.type
-    if widest != torch.float64 and device != "meta" and torch.is_autocast_enabled(device):
-        return torch.get_autocast_dtype(device)
+    if widest != torch.float64 and is_under_autocast(k.device):
+        return torch.get_autocast_dtype(k.device.type)
     return widest
 
 

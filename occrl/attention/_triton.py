@@ -57,10 +57,12 @@ def attend_backward(
     grad_updates: Tensor,
     grad_attention: Tensor | None,
     grad_queries: Tensor,
+    grad_logit_bias: Tensor | None,
     factors: Factors | None,
 ) -> None:
     grid, arguments = _round_arguments(inputs, queries)
     partials = grad_queries.new_empty(*grid, *grad_queries.shape[1:])
+    bias_partials = None if grad_logit_bias is None else partials.new_empty(partials.shape[:3])
     if factors and inputs.values is not None and inputs.values.shape != inputs.keys.shape:
         # The kernel leaves the columns past the narrower half unwritten.
         factors.directions.zero_()
@@ -73,11 +75,14 @@ def attend_backward(
         grad_updates=grad_updates,
         grad_maps=grad_attention,
         partial_grad_queries=partials,
+        partial_grad_logit_bias=bias_partials,
         coefficients=factors.coefficients if factors else None,
         directions=factors.directions if factors else None,
         **arguments,
     )
     torch.sum(partials, dim=1, out=grad_queries)
+    if bias_partials is not None:
+        torch.sum(bias_partials, dim=1, out=grad_logit_bias)
 
 
 def input_gradient(
@@ -157,6 +162,7 @@ def _round_arguments(inputs: Inputs, queries: Queries) -> tuple[tuple[int, int],
         precision = "ieee"
     return (items, triton.cdiv(length, span)), {
         "queries": queries.queries,
+        "logit_bias": queries.logit_bias,
         "keys": keys,
         "values": inputs.values,
         "mask": inputs.mask,

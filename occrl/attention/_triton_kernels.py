@@ -78,11 +78,16 @@ def _layer_norm(x, present, weight, bias, norm_eps, NORMED: tl.constexpr):
 
 
 @triton.jit
-def _attention(keys, queries, present, scale, eps, SLOTS, PRECISION: tl.constexpr):
+def _attention(
+    keys, queries, logit_bias, item, present, scale, eps, SLOTS, PRECISION: tl.constexpr
+):
     """The softmax over slots, and the weights of the values. Both are zero in all padding."""
-    is_slot = tl.arange(0, queries.shape[0])[None, :] < SLOTS
-    logits = tl.dot(keys, tl.trans(queries), input_precision=PRECISION)
-    logits = tl.where(is_slot, logits * tl.cast(scale, tl.float32), float("-inf"))
+    slots = tl.arange(0, queries.shape[0])[None, :]
+    is_slot = slots < SLOTS
+    logits = tl.dot(keys, tl.trans(queries), input_precision=PRECISION) * tl.cast(scale, tl.float32)
+    if logit_bias is not None:
+        logits += tl.load(logit_bias + item * SLOTS + slots, is_slot, other=0.0)
+    logits = tl.where(is_slot, logits, float("-inf"))
     shares = tl.exp(logits - tl.max(logits, 1)[:, None])
     attention = tl.where(present, shares * (1.0 / tl.sum(shares, 1))[:, None], 0.0)
     return attention, tl.where(present & is_slot, attention + tl.cast(eps, tl.float32), 0.0)
@@ -90,7 +95,7 @@ def _attention(keys, queries, present, scale, eps, SLOTS, PRECISION: tl.constexp
 
 @triton.jit
 def forward(
-    queries, keys, values, mask, weight, bias,
+    queries, logit_bias, keys, values, mask, weight, bias,
     partial_sums, partial_totals, maps,
     key_item_stride, key_stride, value_item_stride, value_stride,
     length, span, norm_eps, scale, eps,
@@ -115,7 +120,9 @@ def forward(
         else:
             base = values + item * value_item_stride
             v = _read_tile(base, value_stride, first, present, VALUE_WIDTH, VALUE_BLOCK).to(OPERAND)
-        attention, weights = _attention(k, q, present, scale, eps, SLOTS, PRECISION)
+        attention, weights = _attention(
+            k, q, logit_bias, item, present, scale, eps, SLOTS, PRECISION
+        )
         # Totals are of the rounded weights, so that an update is still a mean.
         weights = weights.to(OPERAND)
         sums = tl.dot(tl.trans(v), weights, sums, input_precision=PRECISION)
@@ -155,8 +162,9 @@ def finish_forward(
 
 @triton.jit
 def backward(
-    queries, keys, values, mask, weight, bias,
-    updates, totals, grad_updates, grad_maps, partial_grad_queries, coefficients, directions,
+    queries, logit_bias, keys, values, mask, weight, bias,
+    updates, totals, grad_updates, grad_maps,
+    partial_grad_queries, partial_grad_logit_bias, coefficients, directions,
     key_item_stride, key_stride, value_item_stride, value_stride,
     length, span, norm_eps, scale, eps,
     SLOTS: tl.constexpr, WIDTH: tl.constexpr, VALUE_WIDTH: tl.constexpr, NORMED: tl.constexpr,
@@ -185,6 +193,7 @@ def backward(
             _write_block(own_rows + SLOTS * widest, widest, SLOTS, VALUE_WIDTH, grad_sums)
 
     grad_q = tl.zeros((WIDTH_BLOCK, SLOT_BLOCK), tl.float32)
+    grad_bias = tl.zeros((TILE, SLOT_BLOCK), tl.float32)
     for first in range(begin, tl.minimum(begin + span, length), TILE):
         present = _present(mask, item, length, first, TILE)
         k = _read_tile(
@@ -196,7 +205,9 @@ def backward(
         else:
             base = values + item * value_item_stride
             v = _read_tile(base, value_stride, first, present, VALUE_WIDTH, VALUE_BLOCK).to(OPERAND)
-        attention, weights = _attention(k, q, present, scale, eps, SLOTS, PRECISION)
+        attention, weights = _attention(
+            k, q, logit_bias, item, present, scale, eps, SLOTS, PRECISION
+        )
         grad_attention = tl.dot(v, tl.trans(grad_sums), input_precision=PRECISION) + grad_totals
         if grad_maps is not None:
             own = grad_maps + item * SLOTS * length
@@ -205,6 +216,8 @@ def backward(
         expected = tl.sum(attention * grad_attention, 1)[:, None]
         grad_logits = (attention * (grad_attention - expected)).to(OPERAND)
         grad_q = tl.dot(tl.trans(k), grad_logits, grad_q, input_precision=PRECISION)
+        if logit_bias is not None:
+            grad_bias += grad_logits.to(tl.float32)
         if coefficients is not None:
             of_keys = coefficients + item * 2 * SLOTS * length
             key_cells, kept = _map_cells(of_keys, length, first, SLOTS, TILE, SLOT_BLOCK)
@@ -212,6 +225,8 @@ def backward(
             tl.store(key_cells + tl.cast(length, tl.int64) * SLOTS, weights, kept)
     part = (item * tl.num_programs(1) + tl.program_id(1)) * SLOTS
     _write_block(partial_grad_queries + part * WIDTH, WIDTH, SLOTS, WIDTH, tl.trans(grad_q) * scale)
+    if logit_bias is not None:
+        tl.store(partial_grad_logit_bias + part + slots, tl.sum(grad_bias, 0), slots < SLOTS)
 
 
 @triton.jit

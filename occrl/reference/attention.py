@@ -34,12 +34,20 @@ def slot_attention(
 class TextbookSlotAttention(nn.Module):
     """Algorithm 1, line by line. It loads the state dict of `occrl.attention.SlotAttention`."""
 
-    def __init__(self, dim: int, iters: int = 3, eps: float = 1e-8, hidden_dim: int = 128) -> None:
+    def __init__(
+        self,
+        dim: int,
+        iters: int = 3,
+        eps: float = 1e-8,
+        hidden_dim: int = 128,
+        *,
+        bias: bool = False,
+    ) -> None:
         super().__init__()
         self.dim, self.iters, self.eps = dim, iters, eps
         self.slots_mu, self.slots_log_sigma = (nn.Parameter(torch.zeros(dim)) for _ in range(2))
         self.norm_inputs, self.norm_slots = nn.LayerNorm(dim), nn.LayerNorm(dim)
-        self.to_q, self.to_k, self.to_v = (nn.Linear(dim, dim, bias=False) for _ in range(3))
+        self.to_q, self.to_k, self.to_v = (nn.Linear(dim, dim, bias=bias) for _ in range(3))
         self.gru = nn.GRUCell(dim, dim)
         self.mlp = nn.Sequential(
             nn.LayerNorm(dim), nn.Linear(dim, hidden_dim), nn.ReLU(), nn.Linear(hidden_dim, dim)

@@ -28,12 +28,14 @@ class Case(NamedTuple):
     width: int
     value_width: int | None = None  # None stands for the module, whose keys are its values
     masked_with_maps: bool = False
+    biased: bool = False
     may_spill: bool = True
     dtypes: tuple[torch.dtype, ...] = _routing.TRITON_DTYPES
 
 
 CASES = [
     Case("benchmark", 7, (4096, 16384), 64, may_spill=False),
+    Case("biased", 7, (4096,), 64, biased=True, may_spill=False),
     Case("largest", 32, (1024,), 256, 256, masked_with_maps=True),
     Case("odd", 3, (1001,), 13, masked_with_maps=True, dtypes=(torch.bfloat16,)),
     # Triton compiles an integer argument of 1 in as a constant.
@@ -67,9 +69,10 @@ def run_passes(case, length, dtype):
     else:
         v, norm, rounds = torch.empty(64, length, case.value_width, dtype=dtype), None, 1
     settings = 1e-5, 1.0, 1e-8
-    updates, attention, totals = _passes.attend(q, k, v, mask, norm, norm, *settings, maps)
+    bias = torch.empty(64, case.slots) if case.biased else None
+    updates, attention, totals = _passes.attend(q, k, v, mask, norm, norm, *settings, maps, bias)
     saved, grads = (updates, totals, *settings), (updates, attention if maps else None)
-    _, *factors = _passes.attend_backward(q, k, v, True, mask, norm, norm, *saved, *grads)
+    _, _, *factors = _passes.attend_backward(q, bias, k, v, True, mask, norm, norm, *saved, *grads)
     _passes.input_gradient(k, True, norm, norm, mask, 1e-5, factors * rounds)
 
 

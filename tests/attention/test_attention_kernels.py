@@ -134,11 +134,13 @@ def module_results(module, inputs, start, **options):
     return results_and_gradients({"slots": slots, "attention": attention}, leaves)
 
 
-def check_module(backend, slots, length, dim, frozen):
+def check_module(backend, slots, length, dim, frozen, bias=False):
     """Weights stay in float32 beside half-precision inputs, as they do under autocast."""
     precise = torch.promote_types(backend.dtype, torch.float32)
-    module = perturbed(SlotAttention(slots, dim, hidden_dim=16)).to(backend.device, precise)
-    textbook = reference.TextbookSlotAttention(dim, hidden_dim=16).to(backend.device).double()
+    module = perturbed(SlotAttention(slots, dim, hidden_dim=16, bias=bias))
+    module.to(backend.device, precise)
+    textbook = reference.TextbookSlotAttention(dim, hidden_dim=16, bias=bias)
+    textbook.to(backend.device, torch.float64)
     textbook.load_state_dict(module.state_dict())
     # The offset would ruin a variance that was taken from the mean of the squares.
     inputs = (backend.randn(2, length, dim) + 30).detach().requires_grad_(not frozen)
@@ -190,7 +192,8 @@ def check_padding_and_extra_channels(backend, monkeypatch):
     start = torch.randn(3, 4, 10).to(backend.device, precise).requires_grad_()
     actual = module_results(module, inputs, start, mask=mask, return_attention=True)
 
-    def oracle(q, k, v, mask, scale, eps):
+    def oracle(q, k, v, mask, scale, eps, logit_bias=None):
+        assert logit_bias is None
         return reference.slot_attention(q, k, v, scale=scale, eps=eps, mask=mask)
 
     monkeypatch.setattr(_plain, "attend", oracle, raising=False)
@@ -235,6 +238,9 @@ class TestCpp:
     def test_flat_rows_far_from_zero(self, cpp, spread):
         check_flat_rows(cpp, spread)
 
+    def test_module_with_biases(self, cpp):
+        check_module(cpp, 5, 1100, 13, frozen=False, bias=True)
+
     def test_module_on_long_inputs(self, cpp):
         check_module(cpp, 5, 2500, 20, frozen=False)
 
@@ -271,6 +277,9 @@ class TestTriton:
     @FLAT_ROWS
     def test_flat_rows_far_from_zero(self, triton, spread):
         check_flat_rows(triton, spread)
+
+    def test_module_with_biases(self, triton):
+        check_module(triton, 3, 70, 13, frozen=False, bias=True)
 
     def test_padding_and_extra_channels(self, triton, monkeypatch):
         check_padding_and_extra_channels(triton, monkeypatch)

@@ -28,12 +28,13 @@ def test_opcheck_of_the_ops_behind_the_module(device):
     opening = x, weight, bias, None, 1e-5, 3, 1
     torch.library.opcheck(ops._open_slot_rounds, opening, test_utils=rules)
     q, (x, weight, bias) = randn(device, 2, 3, 4), (t.detach() for t in (x, weight, bias))
-    step = q, x, None, weight, bias, 1e-5, 1e-8, True, None, None
+    step = q, x, None, weight, bias, 1e-5, 1e-8, True, None, None, randn(device, 2, 3)
     torch.library.opcheck(ops._slot_round, step)
     updates, maps, totals = (t.detach() for t in ops._slot_round(*step))
-    saved = q.detach(), x, None, True, None, weight, bias, updates, totals, 1e-5, 1.0, 1e-8
+    slot_side = q.detach(), step[-1].detach()
+    saved = *slot_side, x, None, True, None, weight, bias, updates, totals, 1e-5, 1.0, 1e-8
     torch.library.opcheck(ops._slot_attention_backward, (*saved, updates, maps), test_utils=rules)
-    _, *factors = ops._slot_attention_backward(*saved, updates, maps)
+    _, _, *factors = ops._slot_attention_backward(*saved, updates, maps)
     closing = x, True, weight, bias, None, 1e-5, factors
     torch.library.opcheck(ops._slot_attention_input_gradient, closing, test_utils=rules)
 
