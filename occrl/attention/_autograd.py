@@ -12,10 +12,34 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C._functorch import is_batchedtensor, is_legacy_batchedtensor
+from torch.autograd.forward_ad import unpack_dual
 
 from occrl.attention import _passes
 from occrl.attention._checks import check_operands
-from occrl.attention._routing import factor_dtype, is_fusable, read_dtype, result_dtype
+from occrl.attention._routing import (
+    factor_dtype,
+    is_fusable,
+    is_in_forward_mode,
+    read_dtype,
+    result_dtype,
+)
+
+
+def _check_backward(grads: tuple[Any, ...]) -> None:
+    """Refuses what only the backward pass can see, by when it is too late to choose plain torch."""
+    tensors = [grad for grad in grads if type(grad) is Tensor]
+    if torch.is_grad_enabled():
+        problem = "has no second derivative: to use create_graph=True"
+    elif any(map(is_legacy_batchedtensor, tensors)) or any(map(is_batchedtensor, tensors)):
+        problem = "takes one gradient at a time: to use vectorize=True, is_grads_batched or vmap"
+    elif is_in_forward_mode() and any(unpack_dual(grad).tangent is not None for grad in tensors):
+        problem = "has no second derivative: to give the backward pass a dual tensor"
+    else:
+        return
+    raise RuntimeError(
+        f"fused slot attention {problem}, pass fused=False to slot_attention or SlotAttention"
+    )
 
 
 def _differentiable(
@@ -28,11 +52,7 @@ def _differentiable(
     """Registers an op. Eager calls take a `Function` with the same rules, which costs less."""
 
     def backward_once(ctx: Any, *grads: Any) -> Any:
-        if torch.is_grad_enabled():
-            raise RuntimeError(
-                "fused slot attention has no second derivative: to use create_graph=True, "
-                "pass fused=False to slot_attention or SlotAttention"
-            )
+        _check_backward(grads)
         return backward(ctx, *grads)
 
     def forward_and_save(ctx: Any, *inputs: Any) -> Any:

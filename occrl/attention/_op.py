@@ -85,6 +85,8 @@ def attend(
         updates, attention, _ = _autograd.attend(
             q, keys, values, mask, float(scale), float(eps), maps
         )
+        # The backward pass reads the updates, and the caller may change them in place.
+        updates = updates.to(result, copy=updates.requires_grad)
     else:
         values = keys if values is None else values
         updates, attention = _plain.attend(q, keys, values, mask, scale, eps)

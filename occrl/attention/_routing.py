@@ -4,6 +4,7 @@ import importlib.util
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 TRITON_DEVICES = ("cuda",) if importlib.util.find_spec("triton") and not torch.version.hip else ()
 TRITON_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
@@ -19,7 +20,7 @@ def describe() -> dict[str, str]:
 
 def is_fusable(slots: int, k: Tensor, v: Tensor) -> bool:
     """Whether a kernel takes this problem. Otherwise it is left to plain torch."""
-    if min(slots, k.numel(), v.numel()) == 0 or torch._C._are_functorch_transforms_active():
+    if min(slots, k.numel(), v.numel()) == 0 or _needs_torchs_own_ops():
         return False
     if k.device.type not in TRITON_DEVICES:
         return k.is_cpu
@@ -29,6 +30,19 @@ def is_fusable(slots: int, k: Tensor, v: Tensor) -> bool:
         and max(k.shape[2], v.shape[2]) <= TRITON_MAX_WIDTH
         and not (k.is_cuda and torch.cuda.get_device_capability(k.device) < (8, 0))
     )
+
+
+def is_in_forward_mode() -> bool:
+    return forward_ad._current_level >= 0
+
+
+def _needs_torchs_own_ops() -> bool:
+    """`torch.func`, forward-mode differentiation and ONNX have no rules for the kernels."""
+    if torch._C._are_functorch_transforms_active() or is_in_forward_mode():
+        return True
+    # Asked last, because torch imports its exporter on first use.
+    is_recording = torch.compiler.is_exporting() or torch.jit.is_tracing()
+    return is_recording and torch.onnx.is_in_onnx_export()
 
 
 def sum_dtype(dtype: torch.dtype) -> torch.dtype:

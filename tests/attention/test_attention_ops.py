@@ -3,6 +3,7 @@
 import pytest
 import torch
 from torch.autograd import forward_ad
+from torch.autograd.functional import jacobian
 from torch.utils.checkpoint import checkpoint
 
 from occrl.attention import SlotAttention, slot_attention
@@ -113,10 +114,92 @@ def test_a_gradient_with_no_memory_behind_it():
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script.*deprecated")
-def test_forward_mode_is_refused_rather_than_ignored():
-    inputs = torch.randn(2, 10, 8)
-    with torch.no_grad(), forward_ad.dual_level(), pytest.raises(NotImplementedError, match="jvp"):
-        SlotAttention(3, 8)(forward_ad.make_dual(inputs, torch.ones_like(inputs)))
+def test_forward_mode_gives_the_derivative():
+    module, inputs, start = SlotAttention(3, 8), torch.randn(2, 10, 8), randn("cpu", 2, 3, 8)
+
+    def run(x):
+        return slot_attention(module(x, slots=start), x, x).sum()
+
+    tangent = torch.randn_like(inputs)
+    with torch.no_grad(), forward_ad.dual_level():
+        slope = forward_ad.unpack_dual(run(forward_ad.make_dual(inputs, tangent))).tangent
+    value = run(inputs.requires_grad_())
+    with forward_ad.dual_level(), pytest.raises(RuntimeError, match=r"dual.*pass fused=False"):
+        value.backward(forward_ad.make_dual(torch.ones(()), torch.ones(())), retain_graph=True)
+    torch.testing.assert_close(slope, (torch.autograd.grad(value, inputs)[0] * tangent).sum())
+
+
+@pytest.mark.parametrize("through", ["function", "module"])
+def test_batched_gradients_fail_clearly_when_fused_and_work_when_not(through):
+    module, q, k = SlotAttention(2, 3), randn("cpu", 1, 2, 3), randn("cpu", 1, 4, 3)
+
+    def run(k):
+        if through == "module":
+            return module(k, slots=q)
+        return slot_attention(q, k, k, fused=module.fused)
+
+    expected, result = jacobian(run, k), run(k)
+    with pytest.raises(RuntimeError, match=r"vectorize=True.*pass fused=False"):
+        jacobian(run, k, vectorize=True)
+    with pytest.raises(RuntimeError, match=r"vmap.*pass fused=False"):
+        torch.vmap(lambda v: torch.autograd.grad(result, k, v))(torch.ones(2, *result.shape))
+    module.fused = False
+    torch.testing.assert_close(jacobian(run, k, vectorize=True), expected)
+
+
+def test_results_may_be_changed_in_place_before_backward(device):
+    module, q, k = SlotAttention(3, 4).to(device), randn(device, 2, 3, 4), randn(device, 2, 9, 4)
+
+    def gradients(add):
+        results = *slot_attention(q, k, k, return_attention=True), module(k, slots=q)
+        return torch.autograd.grad(sum(add(x, 1).square().sum() for x in results), [q, k])
+
+    torch.testing.assert_close(gradients(torch.Tensor.add_), gradients(torch.add))
+
+
+class Encoder(torch.nn.Module):
+    def __init__(self, **options):
+        super().__init__()
+        self.before = torch.nn.Linear(4, 4)
+        self.attention = SlotAttention(3, 4, iters=2, hidden_dim=4, **options)
+
+    def forward(self, inputs, start):
+        slots = self.attention(self.before(inputs), slots=start)
+        return slot_attention(slots, inputs, inputs)
+
+
+@pytest.mark.filterwarnings(
+    "ignore:.*torch.jit.trace.*deprecated", "ignore::torch.jit.TracerWarning"
+)
+@pytest.mark.parametrize(
+    ("record", "options"),
+    [
+        (lambda *what: torch.export.export(*what).module(), {}),
+        (lambda *what: torch.export.export(*what).module(), {"bias": True, "implicit": True}),
+        (lambda *what: torch.jit.trace(*what, check_trace=False), {}),
+    ],
+    ids=["export", "export with options", "trace"],
+)
+def test_a_graph_recorded_without_gradients_can_be_run_with_them(record, options):
+    model, example = Encoder(**options), (torch.randn(2, 9, 4), torch.randn(2, 3, 4))
+    with torch.no_grad():
+        recorded = record(model, example)
+    assert "_slot_round" in str(getattr(recorded, "inlined_graph", recorded.graph))
+
+    def gradients(module):
+        module.zero_grad()
+        module(*example).square().sum().backward()
+        return {name: parameter.grad for name, parameter in module.named_parameters()}
+
+    torch.testing.assert_close(gradients(recorded), gradients(model))
+
+
+def test_the_onnx_exporter_sees_plain_torch(monkeypatch):
+    monkeypatch.setattr(torch.onnx, "is_in_onnx_export", lambda: True)
+    model, example = Encoder(), (torch.randn(2, 9, 4), torch.randn(2, 3, 4))
+    program = torch.export.export(model, example)
+    assert not any("occrl" in str(node.target) for node in program.graph.nodes)
+    torch.testing.assert_close(program.module()(*example), model(*example))
 
 
 def test_changing_the_inputs_before_backward_is_noticed():
