@@ -23,7 +23,8 @@ def attend(
     if mask is not None:
         k, v = k.where(mask[..., None], 0), v.where(mask[..., None], 0)
     with nullcontext() if q.is_meta else torch.autocast(q.device.type, enabled=False):
-        logits = torch.bmm(q * scale, k.mT)
+        # The TorchScript exporter to ONNX does not know `mT`.
+        logits = torch.bmm(q * scale, k.transpose(1, 2))
         if logit_bias is not None:
             logits = logits + logit_bias[..., None].to(precise)
         attention = logits.softmax(dim=1)
