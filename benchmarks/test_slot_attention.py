@@ -83,6 +83,27 @@ def test_cpu(compare: Compare, threads: int, shape: tuple[int, ...], target: flo
     compare(table, describe(shape), peers.pop("occrl"), peers, against=("textbook",), target=target)
 
 
+@pytest.mark.parametrize("shape", [(64, 4096, 64, 7), (32, 1024, 64, 7), (32, 256, 256, 7)])
+def test_lucidrains(compare: Compare, threads: int, shape: tuple[int, ...]) -> None:
+    """Beside lucidrains' `slot-attention` package, with its weights and its initial slots."""
+    package = pytest.importorskip("slot_attention")
+    items, length, dim, slots = shape
+    torch.manual_seed(0)
+    theirs = package.SlotAttention(slots, dim, ROUNDS)
+    ours = SlotAttention.from_state_dict(theirs.state_dict(), slots, ROUNDS)
+    inputs = torch.randn(items, length, dim, requires_grad=True)
+
+    def both_ways(module: nn.Module) -> tuple[Tensor, Tensor]:
+        torch.default_generator.manual_seed(1)
+        result = module(inputs)
+        return result, torch.autograd.grad(result.sum(), [inputs, *module.parameters()])[0]
+
+    torch.testing.assert_close(both_ways(ours), both_ways(theirs), rtol=1e-4, atol=1e-4)
+    table = f"Slot attention beside lucidrains' package, forward and backward, {threads} threads"
+    peers = {"slot-attention": (lambda: both_ways(theirs), 1)}
+    compare(table, describe(shape), (lambda: both_ways(ours), 1), peers)
+
+
 def added_resident_bytes(call: Call) -> int:
     """How far the process's resident memory peaks above where it stood."""
 

@@ -1,11 +1,15 @@
 """The slot-attention module."""
 
+from collections.abc import Mapping
+from typing import Self
+
 import torch
 from torch import Tensor, nn
 
 from occrl.attention._checks import check_mask
 from occrl.attention._layers import is_untouched
 from occrl.attention._projections import CalledProjections, FoldedProjections, Problem
+from occrl.attention._weights import SavedWeights
 
 
 class SlotAttention(nn.Module):
@@ -56,6 +60,38 @@ class SlotAttention(nn.Module):
         self.mlp = nn.Sequential(
             nn.LayerNorm(dim), nn.Linear(dim, hidden_dim), nn.ReLU(), nn.Linear(hidden_dim, dim)
         )
+
+    @classmethod
+    def from_state_dict(
+        cls,
+        state: Mapping[str, Tensor],
+        num_slots: int,
+        iters: int = 3,
+        eps: float = 1e-8,
+        *,
+        prefix: str = "",
+        implicit: bool = False,
+        fused: bool = True,
+    ) -> Self:
+        """Build a module from a copy of saved weights, in their dtype and on their device.
+
+        The weights give `dim`, `hidden_dim` and `bias`. They do not record the constructor's other
+        arguments, so pass those that they were trained with.
+
+        Args:
+            state: a state dict of this class, or of lucidrains' `slot_attention.SlotAttention`.
+            prefix: where the module is in a larger model's state dict, such as `"encoder.slots."`.
+        """
+        saved = SavedWeights(state, prefix)
+        dim, hidden_dim, bias = saved.sizes()
+        # The initial weights are overwritten, and drawing them should not move the caller's seed.
+        with torch.random.fork_rng(devices=[]), torch.device("cpu"):
+            module = cls(
+                num_slots, dim, iters, eps, hidden_dim, bias=bias, implicit=implicit, fused=fused
+            )
+        weights = saved.renamed(module.state_dict())
+        module.to(saved.device, saved.dtype).load_state_dict(weights)
+        return module
 
     def initial_slots(self, noise: Tensor) -> Tensor:
         """Turn standard normal noise, `[B, S, dim]`, into draws from the learned distribution."""
