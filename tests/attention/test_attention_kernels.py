@@ -134,11 +134,13 @@ def module_results(module, inputs, start, **options):
     return results_and_gradients({"slots": slots, "attention": attention}, leaves)
 
 
-def check_module(backend, slots, length, dim, frozen):
+def check_module(backend, slots, length, dim, frozen, bias=False):
     """Weights stay in float32 beside half-precision inputs, as they do under autocast."""
     precise = torch.promote_types(backend.dtype, torch.float32)
-    module = perturbed(SlotAttention(slots, dim, hidden_dim=16)).to(backend.device, precise)
-    textbook = reference.TextbookSlotAttention(dim, hidden_dim=16).to(backend.device).double()
+    module = perturbed(SlotAttention(slots, dim, hidden_dim=16, bias=bias))
+    module.to(backend.device, precise)
+    textbook = reference.TextbookSlotAttention(dim, hidden_dim=16, bias=bias)
+    textbook.to(backend.device, torch.float64)
     textbook.load_state_dict(module.state_dict())
     # The offset would ruin a variance that was taken from the mean of the squares.
     inputs = (backend.randn(2, length, dim) + 30).detach().requires_grad_(not frozen)
@@ -147,6 +149,23 @@ def check_module(backend, slots, length, dim, frozen):
         module_results(module, inputs, start, return_attention=True),
         module_results(textbook, inputs.double(), start.double()),
         slack=4,
+    )
+
+
+def check_flat_rows(backend, spread):
+    """The oracle sees the same rows without their offset, which it would itself round."""
+    precise = torch.promote_types(backend.dtype, torch.float32)
+    module = perturbed(SlotAttention(3, 13, iters=1)).to(backend.device, precise)
+    textbook = reference.TextbookSlotAttention(13, iters=1).to(backend.device).double()
+    textbook.load_state_dict(module.state_dict())
+    inputs = (spread * backend.randn(1, 20, 13) + 12345.678).detach().requires_grad_()
+    near_zero = (inputs.double() - inputs[0, 0, 0].item()).detach().requires_grad_()
+    start = torch.randn(1, 3, 13).to(backend.device, precise)
+    actual = {"slots": module(inputs, slots=start)}
+    exact = {"slots": textbook(near_zero, start.double())[0]}
+    backend.assert_close(
+        results_and_gradients(actual, {"inputs": inputs, "gain": module.norm_inputs.weight}),
+        results_and_gradients(exact, {"inputs": near_zero, "gain": textbook.norm_inputs.weight}),
     )
 
 
@@ -173,7 +192,8 @@ def check_padding_and_extra_channels(backend, monkeypatch):
     start = torch.randn(3, 4, 10).to(backend.device, precise).requires_grad_()
     actual = module_results(module, inputs, start, mask=mask, return_attention=True)
 
-    def oracle(q, k, v, mask, scale, eps):
+    def oracle(q, k, v, mask, scale, eps, logit_bias=None):
+        assert logit_bias is None
         return reference.slot_attention(q, k, v, scale=scale, eps=eps, mask=mask)
 
     monkeypatch.setattr(_plain, "attend", oracle, raising=False)
@@ -188,6 +208,8 @@ def check_padding_and_extra_channels(backend, monkeypatch):
 MODULES = pytest.mark.parametrize(
     ("slots", "length", "dim", "frozen"), [(3, 70, 13, False), (9, 33, 64, False), (2, 40, 8, True)]
 )
+
+FLAT_ROWS = pytest.mark.parametrize("spread", [0, 0.01])
 
 
 class TestCpp:
@@ -211,6 +233,13 @@ class TestCpp:
     @MODULES
     def test_module_matches_the_textbook(self, cpp, slots, length, dim, frozen):
         check_module(cpp, slots, length, dim, frozen)
+
+    @FLAT_ROWS
+    def test_flat_rows_far_from_zero(self, cpp, spread):
+        check_flat_rows(cpp, spread)
+
+    def test_module_with_biases(self, cpp):
+        check_module(cpp, 5, 1100, 13, frozen=False, bias=True)
 
     def test_module_on_long_inputs(self, cpp):
         check_module(cpp, 5, 2500, 20, frozen=False)
@@ -244,6 +273,13 @@ class TestTriton:
     @MODULES
     def test_module_matches_the_textbook(self, triton, slots, length, dim, frozen):
         check_module(triton, slots, length, dim, frozen)
+
+    @FLAT_ROWS
+    def test_flat_rows_far_from_zero(self, triton, spread):
+        check_flat_rows(triton, spread)
+
+    def test_module_with_biases(self, triton):
+        check_module(triton, 3, 70, 13, frozen=False, bias=True)
 
     def test_padding_and_extra_channels(self, triton, monkeypatch):
         check_padding_and_extra_channels(triton, monkeypatch)
