@@ -18,10 +18,13 @@ from families import crowd, euclidean, iou_cost, near_pairs, scattered, uniform
 from mot import read_boxes
 from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 
-from occrl.matching import hungarian, k_best, match_boxes, match_points
+from occrl.matching import hungarian, k_best, lapjv, match_boxes, match_points
 
 Compare = Callable[..., object]
 each_dtype = pytest.mark.parametrize("dtype", ["float32", "float64"])
+each_sequence = pytest.mark.parametrize(
+    "sequence", ["TUD-Campus", "PETS09-S2L1", "ETH-Bahnhof", "Venice-2", "MOT17-04", "MOT20-01"]
+)
 LIMIT = 0.8
 
 
@@ -57,17 +60,20 @@ def compare_limited(
     )
 
 
-@pytest.mark.parametrize(
-    "sequence", ["TUD-Campus", "PETS09-S2L1", "ETH-Bahnhof", "Venice-2", "MOT17-04", "MOT20-01"]
-)
-@each_dtype
-def test_mot(compare: Compare, baseline: Any, sequence: str, dtype: str) -> None:
+def mot_frames(sequence: str) -> tuple[str, list[Any]]:
+    """The name of the case, and the sequence's pairs of frames."""
     if not os.environ.get("OCCRL_TEST_DATA"):
         pytest.skip("OCCRL_TEST_DATA is not set")
     boxes, _ = read_boxes(Path(os.environ["OCCRL_TEST_DATA"], "mot", f"{sequence}.txt.gz"))
     rng = np.random.default_rng(0)
     frames = [(a, rng.permutation(b)) for a, b in pairwise(boxes) if len(a) and len(b)]
-    case = f"{sequence}, {np.mean([len(a) for a, _ in frames]):.0f} boxes"
+    return f"{sequence}, {np.mean([len(a) for a, _ in frames]):.0f} boxes", frames
+
+
+@each_sequence
+@each_dtype
+def test_mot(compare: Compare, baseline: Any, sequence: str, dtype: str) -> None:
+    case, frames = mot_frames(sequence)
     compare_limited(compare, baseline, case, frames, dtype, 1.5 if "MOT" in sequence else 1)
 
 
@@ -78,6 +84,29 @@ def test_crowd(compare: Compare, baseline: Any, count: int, new: float, dtype: s
     rng = np.random.default_rng(0)
     frames = [crowd(rng, count, count, new) for _ in range(max(1, 300_000 // count**2))]
     compare_limited(compare, baseline, f"{count:,} boxes, {new:.0%} new", frames, dtype, 1.5)
+
+
+def compare_lapjv(compare: Compare, case: str, costs: list[Any], limit: float) -> None:
+    for cost in costs[:20]:
+        assert lapjv(cost, True, limit)[0] == pytest.approx(lap.lapjv(cost, True, limit)[0])
+
+    def each(solve: Callable[..., object]) -> tuple[Callable[[], object], int]:
+        return lambda: [solve(c, extend_cost=True, cost_limit=limit) for c in costs], len(costs)
+
+    compare("lapjv", case, each(lapjv), {"lap": each(lap.lapjv)}, target=1)
+
+
+@each_sequence
+def test_lapjv_mot(compare: Compare, sequence: str) -> None:
+    case, frames = mot_frames(sequence)
+    compare_lapjv(compare, case, [iou_cost(a, b).astype("float32") for a, b in frames], LIMIT)
+
+
+@pytest.mark.parametrize("limit", [math.inf, LIMIT])
+@pytest.mark.parametrize("side", [1, 4, 16, 64, 256])
+def test_lapjv_uniform(compare: Compare, side: int, limit: float) -> None:
+    costs = list(np.random.default_rng(0).random((1024 // side, side, side)))
+    compare_lapjv(compare, f"{side} × {side}, uniform, limit {limit}", costs, limit)
 
 
 @pytest.mark.parametrize("count", [10, 100, 2000])

@@ -2,9 +2,11 @@
 
 from typing import TYPE_CHECKING, Any
 
+from occrl.matching import __version__ as __version__
 from occrl.matching import (
     double_matching,
     hungarian,
+    lapjv,
     linear_sum_assignment,
     relaxed_double_matching,
 )
@@ -15,6 +17,7 @@ if TYPE_CHECKING:
 __all__ = [
     "double_matching",
     "hungarian",
+    "lapjv",
     "linear_sum_assignment",
     "load",
     "relaxed_double_matching",

@@ -91,6 +91,9 @@ def hungarian_matrix(
     threads: object,
     /,
 ) -> Any: ...
+def lapjv(
+    cost: object, extend_cost: object, cost_limit: object, return_cost: object, /
+) -> tuple[Any, ...] | None: ...
 def matched_pairs(cols: object, /) -> tuple[NDArray[Any], NDArray[Any]] | None: ...
 def linear_sum_assignment(
     cost: object, maximize: object, /

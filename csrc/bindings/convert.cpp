@@ -105,15 +105,6 @@ AssignOptions to_options(const py::tuple& settings) {
   return options;
 }
 
-Indices new_indices(Py_intptr_t size) {
-  const auto& numpy = py::detail::npy_api::get();
-  PyObject* array =
-      numpy.PyArray_NewFromDescr_(numpy.PyArray_Type_, py::dtype::of<int64_t>().release().ptr(), 1,
-                                  &size, nullptr, nullptr, 0, nullptr);
-  if (!array) throw py::error_already_set();
-  return py::reinterpret_steal<Indices>(array);
-}
-
 void Assignments::add(int64_t rows, int64_t cols, bool inverse) {
   const auto append = [](py::list& results, int64_t size) {
     Indices indices = new_indices(size);

@@ -31,7 +31,15 @@ AssignOptions to_options(const py::tuple& settings);
 
 using Indices = py::array_t<int64_t>;
 // Quicker than py::array_t's constructor, which builds vectors for the shape and the strides.
-Indices new_indices(Py_intptr_t size);
+template <class Index = int64_t>
+py::array_t<Index> new_indices(Py_intptr_t size) {
+  const auto& numpy = py::detail::npy_api::get();
+  PyObject* array =
+      numpy.PyArray_NewFromDescr_(numpy.PyArray_Type_, py::dtype::of<Index>().release().ptr(), 1,
+                                  &size, nullptr, nullptr, 0, nullptr);
+  if (!array) throw py::error_already_set();
+  return py::reinterpret_steal<py::array_t<Index>>(array);
+}
 
 // The results of a list of problems.
 struct Assignments {

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "assignment/assignment.h"
+#include "assignment/lap_rules.h"
 #include "bindings/convert.h"
 
 namespace occrl::bindings {
@@ -136,6 +137,48 @@ py::object hungarian_matrix(PyObject* const* arguments) {
   return std::move(cols);
 }
 
+bool lap_flag(py::handle value, const char* name) {
+  if (PyNumber_Check(value.ptr())) return is_true(value);
+  throw py::type_error(std::string("an integer is required, or a bool, for ") + name);
+}
+
+py::array_t<int32_t> narrowed(const int64_t* indices, int64_t size) {
+  auto result = new_indices<int32_t>(size);
+  std::copy_n(indices, size, result.mutable_data());
+  return result;
+}
+
+// (cost, extend_cost, cost_limit, return_cost). No problem is unsolvable here.
+py::object lapjv(PyObject* const* arguments) {
+  const bool extend = lap_flag(arguments[1], "extend_cost");
+  const double limit = PyFloat_AsDouble(arguments[2]);
+  if (PyErr_Occurred()) throw py::error_already_set();
+  const bool with_total = lap_flag(arguments[3], "return_cost");
+  if (!py::isinstance<py::array>(arguments[0])) return py::none();
+  Matrix cost;
+  if (!read_matrix(py::reinterpret_borrow<py::array>(arguments[0]), cost)) return py::none();
+  if (cost.rows != cost.cols && !extend) {
+    throw py::value_error(
+        "Square cost array expected. If cost is intentionally non-square, pass extend_cost=True.");
+  }
+  AssignOptions options;
+  options.widen = true;
+  const bool limited = limit < options.limit;  // as in lap, NaN is no limit
+  if (limited) options.partial = true, options.limit = limit;
+  std::vector<int64_t> partners(cost.rows + cost.cols);
+  const Assignment out{partners.data(), partners.data() + cost.rows};
+  if (solve(cost, out, options) != Status::kOk) {
+    std::vector<double> cells;
+    options.partial = options.avoid = true;
+    solve(lap::bounded_below(cost, cells), out, options);
+  }
+  // lap nearly always takes a pair that ties with the limit, and takes any pair if there is none.
+  lap::pair_the_rest(cost, out, [&](double value) { return !limited || value == limit; });
+  auto x = narrowed(out.col_of_row, cost.rows), y = narrowed(out.row_of_col, cost.cols);
+  if (!with_total) return py::make_tuple(std::move(x), std::move(y));
+  return py::make_tuple(lap::total(cost, out.col_of_row), std::move(x), std::move(y));
+}
+
 template <py::object (*kFunction)(PyObject* const*), int kArguments>
 PyObject* call(PyObject*, PyObject* const* arguments, Py_ssize_t count) {
   try {
@@ -162,6 +205,7 @@ PyMethodDef method(const char* name) {
 void bind_direct(py::module_& module) {
   static PyMethodDef methods[] = {method<linear_sum_assignment, 2>("linear_sum_assignment"),
                                   method<hungarian_matrix, 6>("hungarian_matrix"),
+                                  method<lapjv, 4>("lapjv"),
                                   method<matched_pairs, 1>("matched_pairs"),
                                   {}};
   if (PyModule_AddFunctions(module.ptr(), methods) != 0) throw py::error_already_set();
