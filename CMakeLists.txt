@@ -18,6 +18,13 @@ if(ALIGNS_BRANCHES)
   add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-Wa$<COMMA>-mbranches-within-32B-boundaries>)
 endif()
 
+# Both distributions are built here, so neither can have a version other than the source's.
+file(STRINGS occrl/matching/__init__.py VERSION_LINE REGEX "^__version__ = ")
+if(SKBUILD AND NOT VERSION_LINE STREQUAL "__version__ = \"${SKBUILD_PROJECT_VERSION_FULL}\"")
+  message(FATAL_ERROR "The pyproject.toml of ${SKBUILD_PROJECT_NAME} has the version "
+    "${SKBUILD_PROJECT_VERSION_FULL}, but occrl/matching/__init__.py has ${VERSION_LINE}")
+endif()
+
 option(OCCRL_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 if(OCCRL_SANITIZE)
   set(SANITIZE -fsanitize=address,undefined -fno-sanitize-recover=all)
@@ -25,11 +32,11 @@ if(OCCRL_SANITIZE)
   add_link_options(${SANITIZE})
 endif()
 
+# What the matchers need, and so both distributions hold.
 # Compiled once, for any processor.
 set(SOURCES
   csrc/common/isa.cpp
   csrc/common/threads.cpp
-  csrc/slot_attention/host.cpp
   csrc/sparse/graph.cpp
   csrc/sparse/sparse.cpp
 )
@@ -37,7 +44,6 @@ set(SOURCES
 set(KERNELS
   csrc/assignment/batch.cpp
   csrc/double_matching/batch.cpp
-  csrc/slot_attention/passes.cpp
 )
 set(BINDINGS
   csrc/bindings/module.cpp
@@ -46,9 +52,19 @@ set(BINDINGS
   csrc/bindings/direct.cpp
   csrc/bindings/sparse.cpp
   csrc/bindings/double_matching.cpp
-  csrc/bindings/slot_attention.cpp
   csrc/bindings/cuda.cpp
 )
+
+option(OCCRL_MATCHERS_ONLY "Build the distribution in packaging/matching" OFF)
+if(OCCRL_MATCHERS_ONLY)
+  set(PACKAGE occrl_matching)
+else()
+  set(PACKAGE occrl)
+  # What only the full package holds.
+  list(APPEND SOURCES csrc/slot_attention/host.cpp)
+  list(APPEND KERNELS csrc/slot_attention/passes.cpp)
+  list(APPEND BINDINGS csrc/bindings/slot_attention.cpp)
+endif()
 
 # The linker keeps the first copy of an inline function that it meets. The AVX2 objects therefore
 # come last, so that portable code never calls a copy with AVX2 instructions in it.
@@ -68,7 +84,9 @@ set(PYBIND11_FINDPYTHON ON)
 find_package(pybind11 CONFIG REQUIRED)
 pybind11_add_module(_core NO_EXTRAS ${BINDINGS})
 target_link_libraries(_core PRIVATE ${OBJECTS} Threads::Threads ${CMAKE_DL_LIBS})
+# Only the bindings and the CUDA kernels see this, so a compiler cache can share the other objects.
+target_compile_definitions(_core PRIVATE $<$<BOOL:${OCCRL_MATCHERS_ONLY}>:OCCRL_MATCHERS_ONLY>)
 # Most of the time of compiling a binding goes to pybind11's headers, so they are one unit.
 set_target_properties(_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 include(csrc/cuda/cuda.cmake)
-install(TARGETS _core DESTINATION occrl)
+install(TARGETS _core DESTINATION ${PACKAGE})

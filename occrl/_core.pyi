@@ -3,9 +3,9 @@ from typing import Any, ClassVar, TypeAlias
 
 from numpy.typing import NDArray
 
-from occrl.matching._cuda import Queue
-from occrl.matching._entries import Entries
-from occrl.matching._settings import Settings
+from .matching._cuda import Queue
+from .matching._entries import Entries
+from .matching._settings import Settings
 
 # A numpy array, or a tensor's address, dtype, shape and strides in elements.
 Source: TypeAlias = NDArray[Any] | tuple[int, DType, tuple[int, ...], tuple[int, ...]]

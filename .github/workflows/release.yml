@@ -1,4 +1,5 @@
-# Builds the wheels that pyproject.toml describes, and publishes them for a version tag.
+# Builds occrl and occrl-matching for the platforms that pyproject.toml lists, and publishes both
+# for a version tag.
 # This workflow passes actionlint, but has not been run.
 name: Release
 
@@ -24,6 +25,9 @@ jobs:
           python-version: "3.13"
       - run: python -m pip install "cibuildwheel==4.*"
       - run: python -m cibuildwheel --output-dir dist
+      - run: python -m cibuildwheel --output-dir dist --config-file pyproject.toml packaging/matching
+        env:
+          CIBW_TEST_COMMAND: python -c "import occrl_matching as m; assert m.hungarian([[2, 1], [1, 2]])[0] == 1"
       - uses: actions/upload-artifact@v4
         with:
           name: dist-${{ matrix.os }}
@@ -33,7 +37,8 @@ jobs:
     runs-on: ubuntu-24.04
     steps:
       - uses: actions/checkout@v5
-      - run: pipx run build --sdist
+      - run: pipx run build --sdist --outdir dist
+      - run: pipx run build --sdist --outdir dist packaging/matching
       - uses: actions/upload-artifact@v4
         with:
           name: dist-source

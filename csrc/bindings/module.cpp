@@ -47,8 +47,10 @@ PYBIND11_MODULE(_core, module) {
   bind_direct(module);
   bind_sparse(module);
   bind_double_matching(module);
-  bind_slot_attention(module);
   bind_cuda(module);
+#ifndef OCCRL_MATCHERS_ONLY
+  bind_slot_attention(module);
+#endif
 }
 
 }  // namespace occrl::bindings

@@ -69,5 +69,7 @@ set_target_properties(_core PROPERTIES
   CUDA_ARCHITECTURES "${targets};${newest}-virtual" CUDA_STANDARD 17 CUDA_RUNTIME_LIBRARY Static)
 target_compile_options(_core PRIVATE
   $<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr --threads=0 --resource-usage>)
+# Both distributions export occrl_cuda_kernels. Each must call its own, even under RTLD_GLOBAL.
+target_link_options(_core PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:-Bsymbolic-functions>)
 set_source_files_properties(csrc/bindings/cuda.cpp PROPERTIES
   COMPILE_DEFINITIONS "OCCRL_CUDA_BUILD=\"${description}\"")

@@ -1,14 +1,18 @@
-"""Batched matchers for numpy arrays and torch tensors."""
+"""Batched matchers for numpy arrays and torch tensors.
 
-from occrl.matching._double import DoubleMatch, Relaxation, double_matching, relaxed_double_matching
-from occrl.matching._duals import assignment_duals, k_best
-from occrl.matching._hungarian import hungarian, linear_sum_assignment
-from occrl.matching._lapjv import lapjv
-from occrl.matching._nearby import match_boxes, match_points
-from occrl.matching._offsets import match_offsets
-from occrl.matching._pairs import matched_pairs
+This package is also installed as `occrl_matching.matching`. So its imports are relative, and reach
+nothing outside it but `_core`.
+"""
 
-# Trackers read this from the module that stands in for lap.
+from ._double import DoubleMatch, Relaxation, double_matching, relaxed_double_matching
+from ._duals import assignment_duals, k_best
+from ._hungarian import hungarian, linear_sum_assignment
+from ._lapjv import lapjv
+from ._nearby import match_boxes, match_points
+from ._offsets import match_offsets
+from ._pairs import matched_pairs
+
+# Trackers read this from the module that stands in for lap. Both pyproject.toml files must agree.
 __version__ = "0.1.0"
 __all__ = [
     "DoubleMatch",

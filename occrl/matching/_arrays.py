@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
 
-from occrl.matching._backend import core, thread_limit
+from ._backend import core, thread_limit
 
 if TYPE_CHECKING:
     import torch
@@ -60,7 +60,7 @@ def to_array(value: Any) -> NDArray[Any]:
     """`real_array` of anything dense, tensors included."""
     if not is_tensor(value):
         return real_array(value)
-    from occrl.matching._tensors import to_numpy
+    from ._tensors import to_numpy
 
     return to_numpy(value)
 

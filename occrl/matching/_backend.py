@@ -3,16 +3,21 @@
 import operator
 import os
 
+# "occrl", or "occrl_matching" in the distribution that holds only the matchers.
+PACKAGE = __name__.partition(".")[0]
+
 try:
-    import occrl._core as core
-except ModuleNotFoundError as error:
+    from .. import _core as core
+except ImportError as error:
+    if error.name != PACKAGE:  # the kernels are there, but failed to load
+        raise
     raise ImportError(
-        f"occrl was imported from {os.path.dirname(os.path.dirname(__file__))}, which has no "  # noqa: PTH120
-        "compiled kernels (occrl._core). A source checkout hides the installed package when Python "
-        "starts inside it: start Python elsewhere, or install with `pip install -e .`."
+        f"{PACKAGE} was imported from {os.path.dirname(os.path.dirname(__file__))}, which has no "  # noqa: PTH120
+        f"compiled kernels ({PACKAGE}._core). A source checkout hides the installed package when "
+        "Python starts inside it: start Python elsewhere, or install with `pip install -e .`."
     ) from error
 
-__all__ = ["core", "describe", "thread_limit"]
+__all__ = ["PACKAGE", "core", "describe", "thread_limit"]
 
 _MAX_THREADS = 256
 
@@ -57,7 +62,7 @@ def describe() -> dict[str, str]:
 def _describe_gpus() -> dict[str, str]:
     import torch
 
-    from occrl.matching._cuda import obstacle
+    from ._cuda import obstacle
 
     return {
         f"matching on GPU {index}": f"no: {obstacle(index)}" if obstacle(index) else "yes"

@@ -10,14 +10,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from occrl.matching._backend import core
+from ._backend import PACKAGE, core
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
     from numpy.typing import NDArray
 
-    from occrl._core import CudaKernels, Failure
+    from .._core import CudaKernels, Failure
 
 _FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 _NO_FAILURE = 2**63 - 1
@@ -78,7 +78,7 @@ def queue_for(tensor: Tensor, avoid: bool) -> Queue | None:
 def obstacle(index: int) -> str:
     """Why this GPU cannot run the kernels; empty if it can."""
     if core.cuda is None:
-        return "occrl was built without CUDA"
+        return f"{PACKAGE} was built without CUDA"
     if torch.version.cuda is None:
         return "it is not a CUDA device"
     with torch.cuda.device(index):

@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING
 
 from torch import Tensor
 
-from occrl.matching._backend import core
-from occrl.matching._cuda import Queue, readable
-from occrl.matching._errors import unsolvable
-from occrl.matching._tensors import view
+from ._backend import core
+from ._cuda import Queue, readable
+from ._errors import unsolvable
+from ._tensors import view
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from occrl._core import Failure
+    from .._core import Failure
 
 # Ctrl-C cannot end a kernel, so its search is short whatever max_nodes allows.
 MAX_NODES = 100_000

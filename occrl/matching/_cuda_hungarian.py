@@ -9,23 +9,23 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from occrl.matching import _hungarian_host as host
-from occrl.matching._backend import core
-from occrl.matching._cuda import WIDE_INTEGERS, Queue, in_two_floats, readable, towards_zero
-from occrl.matching._errors import unsolvable
-from occrl.matching._settings import (
+from . import _hungarian_host as host
+from ._backend import core
+from ._cuda import WIDE_INTEGERS, Queue, in_two_floats, readable, towards_zero
+from ._errors import unsolvable
+from ._settings import (
     Settings,
     check_broadcast,
     check_count_tensor,
     count_array,
     limit_array,
 )
-from occrl.matching._tensors import view
+from ._tensors import view
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from occrl._core import Source
+    from .._core import Source
 
 # A problem's search is sequential, and one CPU core is quicker at it than one multiprocessor. So a
 # call that must wait for its answer anyway leaves a few large problems to the CPU.

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from occrl.matching._arrays import is_plain, is_tensor, plain_costs, real_array
-from occrl.matching._backend import core, thread_limit
-from occrl.matching._errors import avoids, unsolvable, which_problem
+from ._arrays import is_plain, is_tensor, plain_costs, real_array
+from ._backend import core, thread_limit
+from ._errors import avoids, unsolvable, which_problem
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from occrl._core import Source, Target
+    from .._core import Source, Target
 
 DEFAULT_MAX_NODES = 100_000
 MAX_SLOTS = core.MAX_SLOTS
@@ -72,7 +72,7 @@ def double_matching(
         raise ValueError(f"method must be 'exact' or 'lp', got {method!r}")
     options = method == "exact", _node_limit(max_nodes), avoids(on_invalid)
     if is_tensor(cost):
-        from occrl.matching import _double_ops
+        from . import _double_ops
 
         return DoubleMatch(*_double_ops.match(cost, *options, threads))
     return _match_array(real_array(cost), *options, thread_limit(threads))
@@ -96,7 +96,7 @@ def relaxed_double_matching(
     """
     avoid = avoids(on_invalid)
     if is_tensor(cost):
-        from occrl.matching import _double_ops
+        from . import _double_ops
 
         return Relaxation(*_double_ops.relax(cost, avoid, threads))
     cost = real_array(cost)

@@ -6,9 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from occrl.matching import _cuda, _cuda_double
-from occrl.matching._double import check_shape, match_into, relax_into
-from occrl.matching._tensors import needs_dispatch, on_host, real_tensor, tensor_threads, view
+from . import _cuda, _cuda_double
+from ._backend import PACKAGE
+from ._double import check_shape, match_into, relax_into
+from ._tensors import needs_dispatch, on_host, real_tensor, tensor_threads, view
 
 MatchFields = tuple[Tensor, Tensor, Tensor, Tensor]
 
@@ -99,7 +100,7 @@ def _relax(cost: Tensor, avoid: bool, threads: int | None) -> tuple[Tensor, Tens
 
 
 def _register(name: str, solve: Callable[..., Any], empty: Callable[..., Any]) -> Any:
-    op = torch.library.custom_op(f"occrl::{name}", solve, mutates_args=())
+    op = torch.library.custom_op(f"{PACKAGE}::{name}", solve, mutates_args=())
     op.register_fake(empty)
 
     def batched(_info: object, dims: tuple[int, ...], cost: Tensor, *options: object) -> Any:

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from occrl.matching._arrays import is_ragged, is_sparse, like, plain_costs, threads_for, to_array
-from occrl.matching._backend import core
-from occrl.matching._entries import as_masked
-from occrl.matching._errors import unsolvable
-from occrl.matching._hungarian_host import check_rank
+from ._arrays import is_ragged, is_sparse, like, plain_costs, threads_for, to_array
+from ._backend import core
+from ._entries import as_masked
+from ._errors import unsolvable
+from ._hungarian_host import check_rank
 
 if TYPE_CHECKING:
     from collections.abc import Callable

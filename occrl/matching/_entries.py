@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from occrl.matching._arrays import is_tensor, plain_costs, real_array
+from ._arrays import is_tensor, plain_costs, real_array
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -74,7 +74,7 @@ def as_masked(cost: Any) -> NDArray[Any]:
 def _compressed_arrays(cost: Any, layout: str) -> tuple[Any, Any, Any]:
     if not is_tensor(cost):
         return cost.indptr, cost.indices, cost.data
-    from occrl.matching._tensors import to_numpy
+    from ._tensors import to_numpy
 
     if layout == "csr":
         major, minor = cost.crow_indices(), cost.col_indices()
@@ -86,7 +86,7 @@ def _compressed_arrays(cost: Any, layout: str) -> tuple[Any, Any, Any]:
 def _coordinates(cost: Any) -> tuple[tuple[Any, ...], Any]:
     """An index array for each dimension, and the values."""
     if is_tensor(cost):
-        from occrl.matching._tensors import to_numpy
+        from ._tensors import to_numpy
 
         if cost.dense_dim():
             raise TypeError("a sparse tensor of costs must be sparse in all of its dimensions")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from occrl.matching._backend import core
+from ._backend import core
 
 _TEXTS = {
     core.Status.invalid: "matrix contains invalid numeric entries",

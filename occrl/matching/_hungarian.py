@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from occrl.matching import _hungarian_host as host
-from occrl.matching import _sparse
-from occrl.matching._arrays import is_ragged, is_sparse, is_tensor, real_array
-from occrl.matching._backend import core, thread_limit
-from occrl.matching._errors import avoids, unsolvable
-from occrl.matching._settings import Settings, checked_limit
+from . import _hungarian_host as host
+from . import _sparse
+from ._arrays import is_ragged, is_sparse, is_tensor, real_array
+from ._backend import PACKAGE, core, thread_limit
+from ._errors import avoids, unsolvable
+from ._settings import Settings, checked_limit
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -53,14 +53,14 @@ def _as_matrix(value: Any) -> NDArray[Any]:
         try:
             matrix = value.numpy()
         except (TypeError, RuntimeError):  # on a device, with a gradient, or not of numpy's dtypes
-            from occrl.matching._tensors import to_numpy
+            from ._tensors import to_numpy
 
             matrix = to_numpy(value)
         if matrix.dtype.kind == "c":
             raise TypeError(f"Cannot cast array data from {value.dtype} to a real dtype")
     elif is_sparse(value):
         raise TypeError(
-            "linear_sum_assignment needs a dense matrix; occrl.hungarian takes a sparse one"
+            f"linear_sum_assignment needs a dense matrix; {PACKAGE}.hungarian takes a sparse one"
         )
     elif isinstance(value, np.ndarray) or hasattr(value, "__array__"):
         matrix = np.asarray(value).astype(np.float64, casting="safe")
@@ -118,7 +118,7 @@ def hungarian(
     if is_sparse(cost):
         result = _sparse.solve(cost, num_rows, num_cols, settings, return_inverse, threads)
     elif is_tensor(cost):
-        from occrl.matching._hungarian_ops import solve_tensor
+        from ._hungarian_ops import solve_tensor
 
         result = solve_tensor(cost, num_rows, num_cols, settings, return_inverse, threads)
     elif is_ragged(cost):
@@ -158,6 +158,6 @@ def _solve_list(
         return host.solve_list(matrices, settings, inverse, thread_limit(threads))
     if any(map(is_sparse, matrices)):
         return _sparse.solve_list(matrices, settings, inverse, threads)
-    from occrl.matching._hungarian_ops import solve_tensor_list
+    from ._hungarian_ops import solve_tensor_list
 
     return solve_tensor_list(matrices, settings, inverse, threads)

@@ -8,17 +8,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from occrl.matching._arrays import is_plain, plain_costs
-from occrl.matching._backend import core
-from occrl.matching._errors import unsolvable, which_problem
-from occrl.matching._settings import Settings, count_array, each_limit
+from ._arrays import is_plain, plain_costs
+from ._backend import core
+from ._errors import unsolvable, which_problem
+from ._settings import Settings, count_array, each_limit
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
     from numpy.typing import NDArray
 
-    from occrl._core import Source
+    from .._core import Source
 
 
 def check_rank(shape: Sequence[int]) -> None:

@@ -7,10 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from occrl.matching import _cuda, _cuda_hungarian
-from occrl.matching import _hungarian_host as host
-from occrl.matching._settings import Settings, check_broadcast, check_count_tensor
-from occrl.matching._tensors import (
+from . import _cuda, _cuda_hungarian
+from . import _hungarian_host as host
+from ._backend import PACKAGE
+from ._settings import Settings, check_broadcast, check_count_tensor
+from ._tensors import (
     host_source,
     needs_dispatch,
     on_host,
@@ -115,7 +116,7 @@ def _count_tensor(name: str, counts: Any, cost: Tensor) -> Tensor | None:
     return tensor.long()
 
 
-@torch.library.custom_op("occrl::hungarian", mutates_args=())
+@torch.library.custom_op(f"{PACKAGE}::hungarian", mutates_args=())
 def _op(
     cost: Tensor,
     num_rows: Tensor | None,

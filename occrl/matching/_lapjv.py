@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from occrl.matching._arrays import is_sparse, is_tensor, to_array
-from occrl.matching._backend import core
+from ._arrays import is_sparse, is_tensor, to_array
+from ._backend import core
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

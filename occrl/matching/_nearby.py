@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from occrl.matching._arrays import (
+from ._arrays import (
     is_masked,
     is_ragged,
     is_tensor,
@@ -16,9 +16,9 @@ from occrl.matching._arrays import (
     threads_for,
     to_array,
 )
-from occrl.matching._backend import core, thread_limit
-from occrl.matching._errors import unsolvable, which_problem
-from occrl.matching._settings import Settings, check_broadcast
+from ._backend import core, thread_limit
+from ._errors import unsolvable, which_problem
+from ._settings import Settings, check_broadcast
 
 if TYPE_CHECKING:
     from collections.abc import Sequence

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from occrl.matching._arrays import is_masked, is_tensor, real_array
-from occrl.matching._double import DoubleMatch, double_matching, result_dtype
-from occrl.matching._hungarian import hungarian
+from ._arrays import is_masked, is_tensor, real_array
+from ._double import DoubleMatch, double_matching, result_dtype
+from ._hungarian import hungarian
 
 
 def match_offsets(
@@ -98,7 +98,7 @@ def _common_floats(*values: Any) -> list[Any]:
     """All as arrays or all as tensors, in a float type in which half precision cannot overflow."""
     tensors = [value for value in values if is_tensor(value)]
     if tensors:
-        from occrl.matching._double_ops import as_float_tensors
+        from ._double_ops import as_float_tensors
 
         return as_float_tensors(values, tensors[0].device)
     dtype = result_dtype(np.result_type(*values[:3]))

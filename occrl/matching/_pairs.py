@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from occrl.matching._arrays import is_tensor
-from occrl.matching._backend import core
+from ._arrays import is_tensor
+from ._backend import core
 
 _pairs_of_one = core.matched_pairs
 
@@ -23,7 +23,7 @@ def matched_pairs(cols: Any) -> Any:
     if type(cols) is np.ndarray and (pairs_of_one := _pairs_of_one(cols)):
         return pairs_of_one
     if is_tensor(cols):
-        from occrl.matching._tensors import needs_dispatch
+        from ._tensors import needs_dispatch
 
         torch = sys.modules["torch"]
         if (

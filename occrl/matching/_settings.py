@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from occrl.matching._arrays import is_tensor
-from occrl.matching._errors import which_problem
+from ._arrays import is_tensor
+from ._errors import which_problem
 
 if TYPE_CHECKING:
     from collections.abc import Sequence

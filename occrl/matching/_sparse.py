@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from occrl.matching import _hungarian_host as host
-from occrl.matching._arrays import is_sparse, like, stacked, threads_for, to_array
-from occrl.matching._backend import core
-from occrl.matching._entries import Entries, entries_of
-from occrl.matching._errors import unsolvable
-from occrl.matching._settings import Settings, count_array, each_limit
+from . import _hungarian_host as host
+from ._arrays import is_sparse, like, stacked, threads_for, to_array
+from ._backend import core
+from ._entries import Entries, entries_of
+from ._errors import unsolvable
+from ._settings import Settings, count_array, each_limit
 
 if TYPE_CHECKING:
     from collections.abc import Sequence

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from occrl.matching._backend import core, thread_limit
+from ._backend import PACKAGE, core, thread_limit
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from occrl._core import Source
+    from .._core import Source
 
 _DTYPES = {getattr(torch, name): dtype for name, dtype in core.DType.__members__.items()}
 
@@ -22,8 +22,8 @@ def real_tensor(tensor: torch.Tensor) -> torch.Tensor:
         raise TypeError(f"Cannot cast array data from {tensor.dtype} to a real dtype")
     if tensor.layout != torch.strided or tensor.is_nested:
         raise TypeError(
-            "costs must be a dense tensor, not a sparse or nested one; occrl.hungarian takes a "
-            "sparse one"
+            f"costs must be a dense tensor, not a sparse or nested one; {PACKAGE}.hungarian takes "
+            "a sparse one"
         )
     if tensor.requires_grad:
         tensor = tensor.detach()

@@ -1,9 +1,9 @@
-"""Registers `torch.ops.occrl.*`.
+"""Registers `torch.ops.occrl.*`, or `torch.ops.occrl_matching.*` in that distribution.
 
 The matchers do this themselves when a tensor first arrives. Import this module to load an exported
 program that contains them.
 """
 
-from occrl.matching import _double_ops, _hungarian_ops  # noqa: F401
+from . import _double_ops, _hungarian_ops  # noqa: F401
 
 __all__: list[str] = []
