@@ -4,6 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 NATIVE := $(shell find csrc -type f ! -name "*.cmake")
+BUILD_INPUTS := pyproject.toml CMakeLists.txt csrc/cuda/cuda.cmake $(NATIVE)
 
 .PHONY: demo test lint format sanitize triton-compile gpu-check bench clean
 
@@ -25,12 +26,15 @@ format: $(VENV)/.with-lint
 
 # The kernels' tests, on a build with AddressSanitizer and UndefinedBehaviorSanitizer. Python itself
 # has neither, so their runtime is preloaded, with the C++ library whose exceptions it intercepts.
-sanitize: $(VENV)/.with-test
-	$(PIP) --no-deps --upgrade --target build/sanitized . -C build-dir=build/sanitize \
-		-C cmake.define.OCCRL_SANITIZE=ON -C cmake.define.OCCRL_CUDA=off -C install.strip=false
+sanitize: $(VENV)/.with-test build/.sanitized
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 		ASAN_OPTIONS=detect_leaks=0 OMP_NUM_THREADS=1 OCCRL_TEST_CORE=build/sanitized/occrl \
 		$(BIN)/pytest --numprocesses 2 --capture sys -m kernels $(ARGS)
+
+build/.sanitized: $(BUILD_INPUTS) | $(BIN)/python
+	$(PIP) --no-deps --upgrade --target build/sanitized . -C build-dir=build/sanitize \
+		-C cmake.define.OCCRL_SANITIZE=ON -C cmake.define.OCCRL_CUDA=off -C install.strip=false
+	touch $@
 
 # Compiles the Triton kernels for sm_80 and sm_90, with the installed Triton and with the oldest
 # that is supported. It needs no GPU.
@@ -56,7 +60,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 # Editable, because Python started in the checkout would import its sources, which have no kernels.
-$(VENV)/.installed: pyproject.toml constraints.txt CMakeLists.txt csrc/cuda/cuda.cmake $(NATIVE) | $(BIN)/python
+$(VENV)/.installed: $(BUILD_INPUTS) constraints.txt | $(BIN)/python
 	$(PIP) --editable . -C build-dir=build/editable
 	touch $@
 
