@@ -3,10 +3,9 @@ from typing import Any, ClassVar, TypeAlias
 
 from numpy.typing import NDArray
 
-from occrl.detection._kernels import Call
-from occrl.matching._cuda import Queue
-from occrl.matching._entries import Entries
-from occrl.matching._settings import Settings
+from .matching._cuda import Queue
+from .matching._entries import Entries
+from .matching._settings import Settings
 
 # A numpy array, or a tensor's address, dtype, shape and strides in elements.
 Source: TypeAlias = NDArray[Any] | tuple[int, DType, tuple[int, ...], tuple[int, ...]]
@@ -92,6 +91,9 @@ def hungarian_matrix(
     threads: object,
     /,
 ) -> Any: ...
+def lapjv(
+    cost: object, extend_cost: object, cost_limit: object, return_cost: object, /
+) -> tuple[Any, ...] | None: ...
 def matched_pairs(cols: object, /) -> tuple[NDArray[Any], NDArray[Any]] | None: ...
 def linear_sum_assignment(
     cost: object, maximize: object, /
@@ -202,6 +204,9 @@ class CudaKernels:
     def relaxed_double_matching(
         self, queue: Queue, cost: Source, weights: int, total: int, failure: int | None, /
     ) -> None: ...
+
+# A detection._kernels.Call.
+Call: TypeAlias = tuple[Any, ...]
 
 class OnInvalid(Enum):
     avoid = ...
