@@ -120,13 +120,18 @@ def double_matching(
 
 # [B, rows, width] with contiguous rows: address, item stride, row stride, rows, width.
 Rows: TypeAlias = tuple[int, int, int, int, int]
-# The addresses of the weight and the bias, their width, and eps.
-LayerNorm: TypeAlias = tuple[int, int, int, float]
+# The addresses of the weight and the bias, their width, eps, and the address of the statistics.
+LayerNorm: TypeAlias = tuple[int, int, int, float, int | None]
 # Whether all is float64, B, keys, values, the keys' norm, the mask's address, and threads.
 AttentionInputs: TypeAlias = tuple[bool, int, Rows, Rows | None, LayerNorm | None, int | None, int]
 # queries, scale, eps, the address of the logits' bias
 AttentionQueries: TypeAlias = tuple[Rows, float, float, int | None]
+# The fields of `Slots` in csrc/slot_attention/slots.h.
+AttentionSlots: TypeAlias = tuple[
+    bool, int, int, tuple[int, ...], int, int, int, float, float, float, int
+]
 
+def measure_inputs(inputs: AttentionInputs, /) -> None: ...
 def attend(
     inputs: AttentionInputs,
     queries: AttentionQueries,
@@ -154,6 +159,10 @@ def input_gradient(
     grad_keys: int | None,
     grad_norm: int,
     /,
+) -> None: ...
+def advance_slots(slots: AttentionSlots, index: int, /, *addresses: int) -> None: ...
+def retreat_slots(
+    slots: AttentionSlots, index: int, first: int, /, *addresses: int | None
 ) -> None: ...
 
 class CudaKernels:

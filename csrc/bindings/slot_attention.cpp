@@ -1,6 +1,11 @@
 #include "slot_attention/slot_attention.h"
 
+#include <pybind11/stl.h>
+
+#include <cstring>
+
 #include "bindings/convert.h"
+#include "slot_attention/slots.h"
 
 namespace occrl::bindings {
 namespace {
@@ -14,7 +19,8 @@ Rows to_rows(const py::tuple& rows) {
 }
 
 LayerNorm to_norm(const py::tuple& norm) {
-  return {to_address(norm[0]), to_address(norm[1]), integer(norm, 2), norm[3].cast<double>()};
+  return {to_address(norm[0]), to_address(norm[1]), integer(norm, 2), norm[3].cast<double>(),
+          to_address(norm[4])};
 }
 
 AttentionInputs to_inputs(const py::tuple& inputs) {
@@ -30,6 +36,29 @@ AttentionInputs to_inputs(const py::tuple& inputs) {
 AttentionQueries to_queries(const py::tuple& queries) {
   return {to_rows(queries[0]), queries[1].cast<double>(), queries[2].cast<double>(),
           to_address(queries[3])};
+}
+
+Slots to_slots(const py::tuple& fields) {
+  Layout layout;
+  const auto starts = fields[3].cast<std::array<int64_t, sizeof layout / sizeof(int64_t)>>();
+  std::memcpy(&layout, starts.data(), sizeof layout);
+  const auto number = [&](int index) { return fields[index].cast<double>(); };
+  return {fields[0].cast<bool>(),
+          integer(fields, 1),
+          integer(fields, 2),
+          layout,
+          to_address(fields[4]),
+          to_address(fields[5]),
+          to_address(fields[6]),
+          number(7),
+          number(8),
+          number(9),
+          fields[10].cast<int>()};
+}
+
+void measure(const py::tuple& input_fields) {
+  const AttentionInputs inputs = to_inputs(input_fields);
+  run_interruptibly([&](Interrupt& interrupt) { OCCRL_KERNEL(measure_inputs)(inputs, interrupt); });
 }
 
 void forward(const py::tuple& input_fields, const py::tuple& query_fields, py::handle updates,
@@ -70,12 +99,34 @@ void backward_to_inputs(const py::tuple& input_fields, const py::list& pairs, py
   });
 }
 
+void advance(const py::tuple& fields, int64_t round, py::handle current, py::handle means,
+             py::handle queries, py::handle logit_bias) {
+  const Slots slots = to_slots(fields);
+  const SlotValues values{to_address(current), to_address(means), to_address(queries),
+                          to_address(logit_bias)};
+  run_interruptibly(
+      [&](Interrupt& interrupt) { OCCRL_KERNEL(advance_slots)(slots, round, values, interrupt); });
+}
+
+void retreat(const py::tuple& fields, int64_t round, int64_t first, py::handle current,
+             py::handle means, py::handle queries, py::handle logit_bias, py::handle tape) {
+  const Slots slots = to_slots(fields);
+  const SlotGradients gradients{to_address(current), to_address(means), to_address(queries),
+                                to_address(logit_bias), to_address(tape)};
+  run_interruptibly([&](Interrupt& interrupt) {
+    OCCRL_KERNEL(retreat_slots)(slots, round, first, gradients, interrupt);
+  });
+}
+
 }  // namespace
 
 void bind_slot_attention(py::module_& module) {
+  module.def("measure_inputs", measure);
   module.def("attend", forward);
   module.def("attend_backward", backward);
   module.def("input_gradient", backward_to_inputs);
+  module.def("advance_slots", advance);
+  module.def("retreat_slots", retreat);
 }
 
 }  // namespace occrl::bindings

@@ -1,4 +1,4 @@
-// The exponential and the logarithm of vectors.
+// The square root, the exponential and the logarithm of vectors.
 #pragma once
 
 #include <cmath>
@@ -6,6 +6,15 @@
 #include "common/simd.h"
 
 namespace occrl::OCCRL_ISA {
+
+template <class V>
+OCCRL_INLINE V vsqrt(V v) {
+#ifdef __AVX2__
+  if constexpr (std::is_same_v<V, Vec<float>>) return _mm256_sqrt_ps(v);
+#endif
+  for (int lane = 0; lane < kLanes<LaneOf<V>>; ++lane) v[lane] = std::sqrt(v[lane]);
+  return v;
+}
 
 // exp(x) for x <= 0. NaN stays NaN, and results too small for a normal float are zero.
 OCCRL_INLINE Vec<float> exp_nonpositive(Vec<float> x) {

@@ -85,9 +85,9 @@ void multiply_rows(const Scalars<T>& left, const T* right, T* out, int64_t width
   }
 }
 
-// `left @ right`, where `right` and `out` are equally wide.
+// `left @ right`, where `right` points at a row of a grid that is as wide as `out`.
 template <class T>
-void multiply(Scalars<T> left, const Grid<T>& right, Into into, Grid<T>& out) {
+void multiply(Scalars<T> left, const T* right, Into into, Grid<T>& out) {
   // Twelve sums and their operands fill the sixteen registers of x86.
   constexpr decltype(&multiply_rows<1, 4, T>) kByRows[] = {
       multiply_rows<1, 4, T>, multiply_rows<2, 4, T>, multiply_rows<3, 4, T>,
@@ -95,10 +95,15 @@ void multiply(Scalars<T> left, const Grid<T>& right, Into into, Grid<T>& out) {
   for (int64_t row = 0; row < left.rows;) {
     const int64_t remaining = left.rows - row;
     const int64_t count = remaining <= 6 ? remaining : remaining <= 9 ? 4 : 6;
-    kByRows[count - 1](left, right[0], out[row], out.stride, out.stride, into);
+    kByRows[count - 1](left, right, out[row], out.stride, out.stride, into);
     left.data += count * left.row_stride;
     row += count;
   }
+}
+
+template <class T>
+void multiply(const Scalars<T>& left, const Grid<T>& right, Into into, Grid<T>& out) {
+  multiply(left, right[0], into, out);
 }
 
 }  // namespace occrl::OCCRL_ISA

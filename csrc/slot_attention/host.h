@@ -1,4 +1,4 @@
-// What the passes ask of the process that they run in: its threads, and its memory pages.
+// What the passes ask of the process that they run in: its threads, memory pages and rounding.
 #pragma once
 
 #include <cstddef>
@@ -6,7 +6,24 @@
 
 #include "common/threads.h"
 
+#ifdef __SSE__
+#include <xmmintrin.h>
+#endif
+
 namespace occrl {
+
+// Sharp attention has many tiny weights, and x86 processors can take a hundred times as long over a
+// product that is subnormal.
+class FlushSubnormals {
+#ifdef __SSE__
+ public:
+  FlushSubnormals() { _mm_setcsr(saved_ | _MM_FLUSH_ZERO_ON); }
+  ~FlushSubnormals() { _mm_setcsr(saved_); }
+
+ private:
+  const unsigned saved_ = _mm_getcsr();
+#endif
+};
 
 // Runs `work` on up to `threads` threads, the caller among them.
 //

@@ -1,4 +1,5 @@
-// The three passes over the inputs: forward, backward to the queries, and backward to the inputs.
+// The passes over the inputs: measuring them, forward, backward to the queries, and backward to the
+// inputs.
 #include "slot_attention/segments.h"
 #include "slot_attention/softmax.h"
 
@@ -23,6 +24,19 @@ void add_row_sums(const Grid<T>& tile, int64_t rows, Grid<T>& sums) {
     store(sums[row], load(sums[row]) + sum);
   }
 }
+
+template <class T>
+class Measure {
+ public:
+  explicit Measure(const AttentionInputs& inputs) : keys_(inputs.keys, inputs.norm, inputs.mask) {}
+
+  void begin(int64_t, bool) {}
+  void add(Span span) { keys_.save_statistics(span); }
+  void end(T*) {}
+
+ private:
+  Tile<T> keys_;
+};
 
 // What forward and backward both compute for a tile: its attention, and the weights of its values.
 template <class T>
@@ -50,9 +64,9 @@ class Round {
   }
 
   void attend_to(Span span) {
-    keys_.read(span);
+    keys_.select(span);
     keys_.normalize_and_transpose();
-    if (own_values_) own_values_->read(span);
+    if (own_values_) own_values_->select(span);
     const T* bias = static_cast<const T*>(queries_.logit_bias);
     for (int64_t s = 0; bias && s < slots_; ++s) {
       std::fill_n(attention_[s], kTile, T{bias[span.item * slots_ + s]});
@@ -97,6 +111,7 @@ class Forward : Round<T> {
 
   void add(Span span) {
     this->attend_to(span);
+    if (this->own_values_) this->own_values_->copy();
     multiply(this->per_slot(weights_, span.count), this->values().rows, Into::kAdd, sums_);
     add_row_sums(weights_, slots_, totals_);
     if (maps_) {
@@ -225,7 +240,7 @@ class InputGradient {
     multiply(Scalars<T>{coefficients_[0], kTile, rank_, 1, kTile}, directions_, Into::kReplace,
              grad_);
     if (inputs_.norm.width > 0) {
-      keys_.read(span);
+      keys_.select(span);
       keys_.normalize_backward(grad_, grad_norm_);
     }
     const int64_t width = inputs_.keys.width, first = span.item * inputs_.keys.rows + span.first;
@@ -307,6 +322,11 @@ void input_gradient_as(const AttentionInputs& inputs, const std::vector<Gradient
 }
 
 }  // namespace
+
+void measure_inputs(const AttentionInputs& inputs, Interrupt& interrupt) {
+  if (inputs.wide) return Segments<double>(inputs, 0).run<Measure<double>>(interrupt);
+  Segments<float>(inputs, 0).run<Measure<float>>(interrupt);
+}
 
 void attend(const AttentionInputs& inputs, const AttentionQueries& queries,
             const AttentionResults& results, Interrupt& interrupt) {

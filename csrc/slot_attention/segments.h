@@ -4,24 +4,7 @@
 #include "slot_attention/host.h"
 #include "slot_attention/tile.h"
 
-#ifdef __SSE__
-#include <xmmintrin.h>
-#endif
-
 namespace occrl::OCCRL_ISA {
-
-// Sharp attention has many tiny weights, and x86 processors can take a hundred times as long over a
-// product that is subnormal.
-class FlushSubnormals {
-#ifdef __SSE__
- public:
-  FlushSubnormals() { _mm_setcsr(saved_ | _MM_FLUSH_ZERO_ON); }
-  ~FlushSubnormals() { _mm_setcsr(saved_); }
-
- private:
-  const unsigned saved_ = _mm_getcsr();
-#endif
-};
 
 // Cuts each item's inputs into segments by their number alone. Each segment leaves `size` partial
 // sums, which are added in order afterwards.

@@ -29,6 +29,7 @@ struct LayerNorm {
   const void *weight, *bias;
   int64_t width;
   double eps;
+  void* statistics;  // [B, 3, N], as `measure_inputs` leaves them; or null, to measure each time
 };
 
 struct AttentionInputs {
@@ -67,6 +68,9 @@ struct AttentionGradients {
 struct GradientFactors {
   Rows coefficients, directions;
 };
+
+// Fills the statistics of the norm.
+OCCRL_DECLARE_KERNEL(void measure_inputs(const AttentionInputs& inputs, Interrupt& interrupt))
 
 OCCRL_DECLARE_KERNEL(void attend(const AttentionInputs& inputs, const AttentionQueries& queries,
                                  const AttentionResults& results, Interrupt& interrupt))

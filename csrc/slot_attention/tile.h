@@ -1,8 +1,7 @@
 // A few inputs at a time in the first-level cache: masked, padded, normalised and transposed.
 #pragma once
 
-#include <cmath>
-
+#include "common/elementary.h"
 #include "slot_attention/grid.h"
 #include "slot_attention/slot_attention.h"
 
@@ -18,6 +17,7 @@ struct Span {
 template <class T>
 class Tile {
   static constexpr int W = kLanes<T>;
+  using V = Vec<T>;
 
  public:
   Tile(const Rows& source, const LayerNorm& norm, const uint8_t* mask)
@@ -26,105 +26,154 @@ class Tile {
         source_(source),
         norm_(norm),
         mask_(mask),
-        channels_(3, source.width) {
+        channels_(4, source.width) {
     std::copy_n(static_cast<const T*>(norm.weight), norm.width, channels_[kWeight]);
     std::copy_n(static_cast<const T*>(norm.bias), norm.width, channels_[kBias]);
     std::fill_n(channels_[kIsNormed], norm.width, T{1});
   }
 
-  // Fills `rows` and `present`. Absent inputs are never read, so they may hold anything.
-  void read(Span span) {
-    const int64_t width = source_.width;
-    const uint8_t* mask = mask_ ? mask_ + span.item * source_.rows + span.first : nullptr;
-    for (int n = 0; n < kTile; ++n) {
-      const bool is_present = n < span.count && (!mask || mask[n]);
-      present[n] = is_present ? -1 : 0;
-      if (is_present) {
-        copy_padded(source_.row<T>(span.item, span.first + n), width, rows[n]);
-      } else {
-        std::fill_n(rows[n], width, T{});
-      }
+  // Fills `present`, and chooses the inputs for the other functions. Absent ones are never read, so
+  // they may hold anything.
+  void select(Span span) {
+    find(span);
+    if (norm_.width == 0) return;
+    if (!norm_.statistics) return measure();
+    for (int k = 0; k < 3; ++k) {
+      if (span.count < kTile) std::fill_n(statistics_[k], kTile, T{});
+      copy_exactly(saved(span, k), span.count, statistics_[k]);
     }
-    if (norm_.width > 0) measure();
   }
 
-  // Applies the layer norm, if there is one, to `rows`, and fills `columns`.
-  void normalize_and_transpose() {
+  void save_statistics(Span span) {
+    find(span);
+    measure();
+    for (int k = 0; k < 3; ++k) copy_exactly(statistics_[k], span.count, saved(span, k));
+  }
+
+  // Fills `rows`, where there is no norm.
+  void copy() {
+    for (int n = 0; n < kTile; ++n) copy_padded(inputs_[n], source_.width, rows[n]);
+  }
+
+  // Fills `rows` and `columns`, with the layer norm applied if there is one.
+  [[gnu::flatten]] void normalize_and_transpose() {
     const int64_t stride = rows.stride;
-    for (int64_t d = 0; d < stride; d += W) {
-      T *cells = rows[0] + d, *column = columns[d];
-      const Vec<T> weight = load(channels_[kWeight] + d), bias = load(channels_[kBias] + d);
-      const Mask<T> is_normed = load(channels_[kIsNormed] + d) != 0;
-      const bool any_normed = d < norm_.width;
-      for (int n = 0; n < kTile; n += W) {
-        Vec<T> block[W];
+    T *const all_rows = rows[0], *const all_columns = columns[0];
+    for (int n = 0; n < kTile; n += W) {
+      const auto fill = [&](int64_t d, auto value) {
+        V block[W];
 #pragma GCC unroll 8
-        for (int i = 0; i < W; ++i) block[i] = load(cells + (n + i) * stride);
-        if (any_normed) {
-#pragma GCC unroll 8
-          for (int i = 0; i < W; ++i) {
-            block[i] = is_normed ? standardized(block[i], n + i) * weight + bias : block[i];
-            store(cells + (n + i) * stride, block[i]);
-          }
+        for (int i = 0; i < W; ++i) {
+          prefetch(inputs_[n + i] + d, kTile * source_.row_stride * sizeof(T));
+          store(all_rows + (n + i) * stride + d, block[i] = value(n + i));
         }
         transpose(block);
 #pragma GCC unroll 8
-        for (int i = 0; i < W; ++i) store(column + i * kTile + n, block[i]);
+        for (int i = 0; i < W; ++i) store(all_columns + (d + i) * kTile + n, block[i]);
+      };
+      int64_t d = 0;
+      for (; d + W <= norm_.width; d += W) {
+        const V weight = channel(kWeight, d), bias = channel(kBias, d);
+        fill(d, [&](int row) { return standardized(load(inputs_[row] + d), row) * weight + bias; });
       }
+      for (; d < norm_.width; d += W) {
+        fill(d, [&](int row) {
+          const V own = cells(row, d);
+          const V normed = standardized(own, row) * channel(kWeight, d) + channel(kBias, d);
+          return channel(kIsNormed, d) != 0 ? normed : own;
+        });
+      }
+      for (; d < stride; d += W) fill(d, [&](int row) { return cells(row, d); });
     }
   }
 
   // Takes `grad` back through the layer norm in place, and adds to the two rows of `grad_norm`.
-  void normalize_backward(Grid<T>& grad, Grid<T>& grad_norm) {
+  [[gnu::flatten]] void normalize_backward(Grid<T>& grad, Grid<T>& grad_norm) {
     const int64_t stride = rows.stride;
-    T *cells = rows[0], *grads = grad[0];
-    const T* weights = channels_[kWeight];
-    for (int64_t d = 0; d < norm_.width; d += W) {
-      Vec<T> grad_weight{}, grad_bias{};
+    T *units = rows[0], *grads = grad[0];
+    each_normed([&](int64_t d, auto own, auto) {
+      V grad_weight{}, grad_bias{};
       for (int n = 0; n < kTile; ++n) {
-        const Vec<T> unit = standardized(load(cells + n * stride + d), n);
-        store(cells + n * stride + d, unit);
+        prefetch(inputs_[n] + d, kTile * source_.row_stride * sizeof(T));
+        const V unit = standardized(own(n), n);
+        store(units + n * stride + d, unit);
         grad_weight += load(grads + n * stride + d) * unit;
         grad_bias += load(grads + n * stride + d);
       }
       store(grad_norm[0] + d, load(grad_norm[0] + d) + grad_weight);
       store(grad_norm[1] + d, load(grad_norm[1] + d) + grad_bias);
-    }
+    });
+    const T* weights = channels_[kWeight];
     const auto weighted = [=](int n, int64_t d) {
       return load(grads + n * stride + d) * load(weights + d);
     };
     T shift[kTile], tilt[kTile];
-    average(weighted, shift);
-    average([=](int n, int64_t d) { return weighted(n, d) * load(cells + n * stride + d); }, tilt);
-    for (int64_t d = 0; d < norm_.width; d += W) {
-      const Mask<T> is_normed = load(channels_[kIsNormed] + d) != 0;
+    average([=](int n, int64_t d, V) { return weighted(n, d); }, shift);
+    average([=](int n, int64_t d, V) { return weighted(n, d) * load(units + n * stride + d); },
+            tilt);
+    each_normed([&](int64_t d, auto, auto choose) {
       for (int n = 0; n < kTile; ++n) {
-        const Vec<T> inner = weighted(n, d) - shift[n] - tilt[n] * load(cells + n * stride + d);
+        const V inner = weighted(n, d) - shift[n] - tilt[n] * load(units + n * stride + d);
         T* cell = grads + n * stride + d;
-        store(cell, is_normed ? inner * inverse_deviation_[n] : load(cell));
+        store(cell, choose(inner * statistics_[kFactor][n], load(cell)));
       }
-    }
+    });
   }
 
   Grid<T> rows, columns;
   IntOf<T> present[kTile];
 
  private:
-  enum { kWeight, kBias, kIsNormed };
+  enum { kWeight, kBias, kIsNormed, kZeros };
+  enum { kOrigin, kFactor, kShift };
 
-  OCCRL_INLINE Vec<T> standardized(Vec<T> cells, int n) const {
-    return (cells - mean_[n]) * inverse_deviation_[n];
+  void find(Span span) {
+    const uint8_t* mask = mask_ ? mask_ + span.item * source_.rows + span.first : nullptr;
+    for (int n = 0; n < kTile; ++n) {
+      const bool is_present = n < span.count && (!mask || mask[n]);
+      present[n] = is_present ? -1 : 0;
+      inputs_[n] = is_present ? source_.row<T>(span.item, span.first + n) : channels_[kZeros];
+    }
   }
 
-  // Each row's mean of `term(row, channel)`, which must be zero past the normalised channels.
+  T* saved(Span span, int statistic) const {
+    return static_cast<T*>(norm_.statistics) + (span.item * 3 + statistic) * source_.rows +
+           span.first;
+  }
+
+  OCCRL_INLINE V channel(int kind, int64_t d) const { return load(channels_[kind] + d); }
+
+  OCCRL_INLINE V cells(int n, int64_t d) const {
+    const int64_t left = source_.width - d;
+    return left >= W ? load(inputs_[n] + d) : load_first(inputs_[n] + d, static_cast<int>(left));
+  }
+
+  OCCRL_INLINE V standardized(V cells, int n) const {
+    return (cells - statistics_[kOrigin][n]) * statistics_[kFactor][n] - statistics_[kShift][n];
+  }
+
+  // Calls `visit(d, own, choose)` for each vector of channels that the norm reaches. `own(n)` reads
+  // it from an input, and `choose(a, b)` takes `a` in the normalised channels.
+  template <class Visit>
+  OCCRL_INLINE void each_normed(Visit visit) const {
+    int64_t d = 0;
+    for (; d + W <= norm_.width; d += W) {
+      visit(d, [&](int n) { return load(inputs_[n] + d); }, [](V a, V) { return a; });
+    }
+    if (d == norm_.width) return;
+    const Mask<T> is_normed = channel(kIsNormed, d) != 0;
+    visit(d, [&](int n) { return cells(n, d); }, [&](V a, V b) { return is_normed ? a : b; });
+  }
+
+  // Each input's mean of `term(input, channel, its cells)` over the normalised channels.
   template <class Term>
   OCCRL_INLINE void average(Term term, T* means) const {
     for (int n = 0; n < kTile; n += W) {
-      Vec<T> sums[W] = {};
-      for (int64_t d = 0; d < norm_.width; d += W) {
+      V sums[W] = {};
+      each_normed([&](int64_t d, auto own, auto choose) {
 #pragma GCC unroll 8
-        for (int i = 0; i < W; ++i) sums[i] += term(n + i, d);
-      }
+        for (int i = 0; i < W; ++i) sums[i] += choose(term(n + i, d, own(n + i)), V{});
+      });
       transpose(sums);
 #pragma GCC unroll 8
       for (int i = 1; i < W; ++i) sums[0] += sums[i];
@@ -132,47 +181,35 @@ class Tile {
     }
   }
 
-  // Two passes, since the mean of the squares would lose a small spread around a large mean. The
-  // first one subtracts each row's first channel from it, which the norm cannot tell: otherwise the
-  // rounding of a large mean would pass for a spread.
-  void measure() {
-    const int64_t stride = rows.stride;
-    T* cells = rows[0];
-    const T* is_normed = channels_[kIsNormed];
-    T origin[kTile], variance[kTile];
-    for (int n = 0; n < kTile; ++n) origin[n] = cells[n * stride];
+  // Two passes, since the mean of the squares would lose a small spread around a large mean. Both
+  // measure from each input's first channel, which the norm cannot tell: otherwise the rounding of
+  // a large mean would pass for a spread.
+  [[gnu::flatten]] void measure() {
+    T* const origin = statistics_[kOrigin];
+    T mean[kTile], variance[kTile];
+    for (int n = 0; n < kTile; ++n) origin[n] = inputs_[n][0];
+    average([&](int n, int64_t, V own) { return own - origin[n]; }, mean);
     average(
-        [&](int n, int64_t d) {
-          const Vec<T> moved = load(cells + n * stride + d) - origin[n] * load(is_normed + d);
-          store(cells + n * stride + d, moved);
-          return moved * load(is_normed + d);
-        },
-        mean_);
-    average(
-        [&](int n, int64_t d) {
-          const Vec<T> centred = (load(cells + n * stride + d) - mean_[n]) * load(is_normed + d);
+        [&](int n, int64_t d, V own) {
+          prefetch(inputs_[n] + d, kTile * source_.row_stride * sizeof(T));
+          const V centred = own - origin[n] - mean[n];
           return centred * centred;
         },
         variance);
     for (int n = 0; n < kTile; n += W) {
-      const Vec<T> inverse = 1 / vsqrt(load(variance + n) + static_cast<T>(norm_.eps));
-      store(inverse_deviation_ + n, load(present + n) ? inverse : Vec<T>{});
+      const V inverse = 1 / vsqrt(load(variance + n) + static_cast<T>(norm_.eps));
+      const V factor = load(present + n) ? inverse : V{};
+      store(statistics_[kFactor] + n, factor);
+      store(statistics_[kShift] + n, load(mean + n) * factor);
     }
-  }
-
-  static OCCRL_INLINE Vec<T> vsqrt(Vec<T> v) {
-#ifdef __AVX2__
-    if constexpr (std::is_same_v<T, float>) return _mm256_sqrt_ps(v);
-#endif
-    for (int lane = 0; lane < W; ++lane) v[lane] = std::sqrt(v[lane]);
-    return v;
   }
 
   const Rows source_;
   const LayerNorm norm_;
   const uint8_t* const mask_;
   Grid<T> channels_;
-  T mean_[kTile], inverse_deviation_[kTile];
+  const T* inputs_[kTile];
+  T statistics_[3][kTile];
 };
 
 }  // namespace occrl::OCCRL_ISA

@@ -42,7 +42,7 @@ def _check_backward(grads: tuple[Any, ...]) -> None:
     )
 
 
-def _differentiable(
+def differentiable(
     name: str,
     forward: Callable[..., Any],
     fake: Callable[..., Any],
@@ -136,7 +136,7 @@ def _attend_backward(ctx: Any, grad_updates: Any, grad_attention: Any, _: Any) -
     return grad_q, grad_k, grad_v, None, None, None, None
 
 
-attend = _differentiable(
+attend = differentiable(
     "slot_attention",
     _attend,
     lambda q, k, v, mask, scale, eps, maps: _passes.empty_results(q, k, v, maps),
@@ -190,7 +190,7 @@ def _open_rounds_backward(ctx: Any, *grads: Any) -> tuple[Any, ...]:
     return *_input_gradients(x, wanted, weight, bias, mask, ctx.norm_eps, factors), *[None] * 4
 
 
-open_rounds = _differentiable(
+open_rounds = differentiable(
     "_open_slot_rounds", _open_rounds, _open_rounds, _save_open_rounds, _open_rounds_backward
 )
 
@@ -240,7 +240,7 @@ def _round_backward(ctx: Any, grad_updates: Any, grad_attention: Any, _: Any) ->
     )
 
 
-attend_round = _differentiable(
+attend_round = differentiable(
     "_slot_round",
     _attend_round,
     lambda q, x, *rest: _passes.empty_results(q, x, None, maps=rest[5]),

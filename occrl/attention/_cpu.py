@@ -1,4 +1,4 @@
-"""Hands the three passes to the C++ kernels."""
+"""Hands the passes to the C++ kernels."""
 
 from __future__ import annotations
 
@@ -7,11 +7,15 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from occrl.attention._problem import Factors, Inputs, Queries
+from occrl.attention._problem import Factors, Inputs, Queries, Slots
 from occrl.matching._backend import core
 
 if TYPE_CHECKING:
-    from occrl._core import AttentionInputs, AttentionQueries, Rows
+    from occrl._core import AttentionInputs, AttentionQueries, AttentionSlots, Rows
+
+
+def prepare(inputs: Inputs) -> None:
+    core.measure_inputs(_inputs(inputs))
 
 
 def attend(
@@ -58,6 +62,45 @@ def input_gradient(
     core.input_gradient(_inputs(inputs), pairs, _address(grad_keys), grad_norm.data_ptr())
 
 
+def advance(
+    side: Slots, index: int, slots: Tensor, means: Tensor, queries: Tensor, logit_bias: Tensor
+) -> None:
+    core.advance_slots(
+        _slots(side), index, *map(Tensor.data_ptr, (slots, means, queries, logit_bias))
+    )
+
+
+def retreat(
+    side: Slots,
+    index: int,
+    first: int,
+    grad_slots: Tensor,
+    grad_means: Tensor,
+    grad_queries: Tensor,
+    grad_logit_bias: Tensor | None,
+    gradients: Tensor,
+) -> None:
+    flow = grad_slots, grad_means, grad_queries, grad_logit_bias, gradients
+    core.retreat_slots(_slots(side), index, first, *map(_address, flow))
+
+
+def _slots(side: Slots) -> AttentionSlots:
+    rounds, items, slots = side.totals.shape
+    return (
+        side.tape.dtype == torch.float64,
+        rounds,
+        items * slots,
+        side.layout,
+        side.weights.data_ptr(),
+        side.tape.data_ptr(),
+        side.totals.data_ptr(),
+        side.scale,
+        side.query_eps,
+        side.mlp_eps,
+        torch.get_num_threads(),
+    )
+
+
 def _address(tensor: Tensor | None) -> int | None:
     return None if tensor is None else tensor.data_ptr()
 
@@ -72,10 +115,10 @@ def _queries(queries: Queries) -> AttentionQueries:
 
 
 def _inputs(inputs: Inputs) -> AttentionInputs:
-    keys, values, mask, weight, bias, norm_eps = inputs
+    keys, values, mask, weight, bias, norm_eps, statistics = inputs
     norm = None
     if weight is not None and bias is not None:
-        norm = weight.data_ptr(), bias.data_ptr(), weight.shape[0], norm_eps
+        norm = weight.data_ptr(), bias.data_ptr(), weight.shape[0], norm_eps, _address(statistics)
     return (
         keys.dtype == torch.float64,
         keys.shape[0],

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from occrl.attention._checks import check_mask
 from occrl.attention._layers import is_untouched
 from occrl.attention._projections import CalledProjections, FoldedProjections, Problem
+from occrl.attention._unchanged import bind_if_unchanged
 from occrl.attention._weights import SavedWeights
 
 
@@ -120,6 +121,15 @@ class SlotAttention(nn.Module):
         """
         self._check_inputs(inputs, mask)
         slots = self._start(inputs, slots, num_slots)
+        bound = None
+        if self.fused and not self._appends_channels():
+            bound = bind_if_unchanged(self, inputs, slots, mask, return_attention)
+        bound = bound or self._bind_by_layers(inputs, slots, mask, return_attention)
+        return bound if return_attention else bound[0]
+
+    def _bind_by_layers(
+        self, inputs: Tensor, slots: Tensor, mask: Tensor | None, maps: bool
+    ) -> tuple[Tensor, Tensor]:
         untracked = self.iters - 1 if self.implicit else 0
         projections = self._projections(inputs, mask, slots, self.iters - untracked)
         if untracked:
@@ -129,8 +139,8 @@ class SlotAttention(nn.Module):
                     settled, _ = self._refine(settled, projections, False)
             slots = settled.detach() + (slots - slots.detach())
         for remaining in reversed(range(self.iters - untracked)):
-            slots, attention = self._refine(slots, projections, return_attention and not remaining)
-        return (slots, attention.to(slots.dtype)) if return_attention else slots
+            slots, attention = self._refine(slots, projections, maps and not remaining)
+        return slots, attention.to(slots.dtype) if maps else attention
 
     def _check_inputs(self, inputs: Tensor, mask: Tensor | None) -> None:
         # Only torch's own layer norm is known to need a certain width and device.
@@ -182,6 +192,13 @@ class SlotAttention(nn.Module):
         updates, attention = projections.attend(self._queries(slots), maps)
         slots = self.gru(updates.flatten(0, 1), slots.flatten(0, 1)).view(slots.shape)
         return slots + self.mlp(slots), attention
+
+    def _appends_channels(self) -> bool:
+        own = type(self)
+        return (
+            own._features is not SlotAttention._features
+            or own._queries is not SlotAttention._queries
+        )
 
     # A subclass adds a term to the logits by appending channels to both of these. They bypass the
     # layer norm, `to_k` and the scale, but `to_v` takes them.

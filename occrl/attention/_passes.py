@@ -11,9 +11,9 @@ from typing import Any, ParamSpec, TypeVar
 import torch
 from torch import Tensor
 
-from occrl.attention import _cpu, _routing
+from occrl.attention import _cpu
 from occrl.attention._problem import Factors, Inputs, Queries
-from occrl.attention._routing import as_rows, factor_dtype, sum_dtype
+from occrl.attention._routing import as_rows, factor_dtype, sum_dtype, takes_triton
 from occrl.matching._tensors import needs_dispatch
 
 P = ParamSpec("P")
@@ -27,7 +27,7 @@ def must_dispatch(arguments: tuple[Any, ...]) -> bool:
     )
 
 
-def _registered(name: str, fake: Callable[..., Any]) -> Callable[[Callable[P, R]], Callable[P, R]]:
+def registered(name: str, fake: Callable[..., Any]) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """Makes a function an op, which eager calls bypass."""
 
     def register(function: Callable[P, R]) -> Callable[P, R]:
@@ -42,13 +42,13 @@ def _registered(name: str, fake: Callable[..., Any]) -> Callable[[Callable[P, R]
     return register
 
 
-def _backend(keys: Tensor) -> Any:
-    if keys.device.type in _routing.TRITON_DEVICES:
+def backend_for(keys: Tensor) -> Any:
+    if takes_triton(keys.device):
         return importlib.import_module("occrl.attention._triton")
     return _cpu
 
 
-def _dense(tensor: Tensor | None, dtype: torch.dtype) -> Any:
+def dense(tensor: Tensor | None, dtype: torch.dtype) -> Any:
     if tensor is None:
         return None
     if tensor._is_zerotensor():
@@ -69,9 +69,9 @@ def _inputs(
     return Inputs(
         as_rows(k, k.dtype),
         None if v is None else as_rows(v, k.dtype),
-        _dense(mask, torch.bool),
-        _dense(weight, precise),
-        _dense(bias, precise),
+        dense(mask, torch.bool),
+        dense(weight, precise),
+        dense(bias, precise),
         norm_eps,
     )
 
@@ -103,9 +103,9 @@ def attend(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The updates, the attention if `maps`, and each slot's total weight."""
     updates, attention, totals = empty_results(q, k, v, maps)
-    _backend(k).attend(
+    backend_for(k).attend(
         _inputs(k, v, mask, weight, bias, norm_eps),
-        Queries(_dense(q, k.dtype), scale, eps, _dense(logit_bias, totals.dtype)),
+        Queries(dense(q, k.dtype), scale, eps, dense(logit_bias, totals.dtype)),
         updates,
         totals,
         attention if maps else None,
@@ -132,7 +132,7 @@ def empty_gradients(
     )
 
 
-@_registered("occrl::_slot_attention_backward", empty_gradients)
+@registered("occrl::_slot_attention_backward", empty_gradients)
 def attend_backward(
     q: Tensor,
     logit_bias: Tensor | None,
@@ -152,13 +152,13 @@ def attend_backward(
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """The gradients of `q` and `logit_bias` and, if `factored`, the factors of the inputs'."""
     grad_q, grad_bias, coefficients, directions = empty_gradients(q, logit_bias, k, v, factored)
-    _backend(k).attend_backward(
+    backend_for(k).attend_backward(
         _inputs(k, v, mask, weight, bias, norm_eps),
-        Queries(_dense(q, k.dtype), scale, eps, _dense(logit_bias, totals.dtype)),
+        Queries(dense(q, k.dtype), scale, eps, dense(logit_bias, totals.dtype)),
         updates.contiguous(),
         totals.contiguous(),
-        _dense(grad_updates, updates.dtype),
-        _dense(grad_attention, k.dtype),
+        dense(grad_updates, updates.dtype),
+        dense(grad_attention, k.dtype),
         grad_q,
         None if logit_bias is None else grad_bias,
         Factors(coefficients, directions) if factored else None,
@@ -173,7 +173,7 @@ def empty_input_gradient(
     return x.new_empty(x.shape if wanted else 0), x.new_empty((2, normed), dtype=sum_dtype(x.dtype))
 
 
-@_registered("occrl::_slot_attention_input_gradient", empty_input_gradient)
+@registered("occrl::_slot_attention_input_gradient", empty_input_gradient)
 def input_gradient(
     x: Tensor,
     wanted: bool,
@@ -189,7 +189,7 @@ def input_gradient(
     """
     grad_x, grad_norm = empty_input_gradient(x, wanted, weight)
     rows = [as_rows(factor, factor.dtype) for factor in factors]
-    _backend(x).input_gradient(
+    backend_for(x).input_gradient(
         _inputs(x, None, mask, weight, bias, norm_eps),
         list(map(Factors, rows[::2], rows[1::2])),
         grad_x if wanted else None,

@@ -2,7 +2,10 @@
 
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
+
+from occrl.attention._layout import Layout
 
 
 class Inputs(NamedTuple):
@@ -18,6 +21,8 @@ class Inputs(NamedTuple):
     """Of a layer norm that is applied to as many of the keys' first channels."""
     norm_bias: Tensor | None
     norm_eps: float
+    prepared: Tensor | None = None
+    """Where `prepare` leaves the work of the norm that the passes would otherwise repeat."""
 
 
 class Queries(NamedTuple):
@@ -36,3 +41,20 @@ class Factors(NamedTuple):
     """`[B, rank, N]`."""
     directions: Tensor
     """`[B, rank, D]`."""
+
+
+class Slots(NamedTuple):
+    """The slots' side of all R rounds. Every tensor is contiguous."""
+
+    layout: Layout
+    weights: Tensor
+    matrices: Tensor
+    """The weights again, in the dtype that products read."""
+    dtype: torch.dtype
+    """Whose precision the products need."""
+    tape: Tensor
+    totals: Tensor
+    """`[R, B, S]`. A slot whose total weight is zero has no values, and so none of their bias."""
+    scale: float
+    query_eps: float
+    mlp_eps: float

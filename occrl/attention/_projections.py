@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from occrl.attention._layers import is_untouched
 from occrl.attention._op import attend
 from occrl.attention._rounds import FusedRounds, Norm, PlainRounds
-from occrl.attention._routing import is_fusable, is_under_autocast
+from occrl.attention._routing import is_fusable, is_under_autocast, result_dtype, takes_triton
 
 
 class Problem(NamedTuple):
@@ -48,10 +48,18 @@ class FoldedProjections:
     ) -> None:
         features, mask = problem.features, problem.mask
         in_kernel = None
-        if problem.fused and is_fusable(slots, features, features):
+        # On a GPU, a norm in every round would take half of its time.
+        if (
+            problem.fused
+            and is_fusable(slots, features, features)
+            and not takes_triton(features.device)
+        ):
             in_kernel = _norm_for_kernels(norm, problem)
         if in_kernel is None:
             features = _normalized(norm, problem)
+            # Appended channels may be positions, which half precision would blur.
+            if takes_triton(features.device) and not problem.appended:
+                features = features.to(result_dtype(features, features, features))
         self._rounds: FusedRounds | PlainRounds
         if in_kernel is not None or (problem.fused and is_fusable(slots, features, features)):
             self._rounds = FusedRounds(features, in_kernel, mask, problem.eps, slots, rounds)

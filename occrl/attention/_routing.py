@@ -10,6 +10,8 @@ TRITON_DEVICES = ("cuda",) if importlib.util.find_spec("triton") and not torch.v
 TRITON_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 TRITON_MAX_SLOTS = 32
 TRITON_MAX_WIDTH = 256
+# Beyond this the slots' side is all large products, which torch's own do as well.
+MAX_FUSED_DIM = 256
 
 
 def describe() -> dict[str, str]:
@@ -18,11 +20,15 @@ def describe() -> dict[str, str]:
     return {"slot attention": f"C++ on the CPU; on a GPU, {on_gpu}"}
 
 
+def takes_triton(device: torch.device) -> bool:
+    return device.type in TRITON_DEVICES
+
+
 def is_fusable(slots: int, k: Tensor, v: Tensor) -> bool:
     """Whether a kernel takes this problem. Otherwise it is left to plain torch."""
     if min(slots, k.numel(), v.numel()) == 0 or _needs_torchs_own_ops():
         return False
-    if k.device.type not in TRITON_DEVICES:
+    if not takes_triton(k.device):
         return k.is_cpu
     return (
         k.dtype in TRITON_DTYPES
@@ -57,7 +63,7 @@ def factor_dtype(dtype: torch.dtype) -> torch.dtype:
 
 def read_dtype(dtype: torch.dtype, device: torch.device) -> torch.dtype:
     """What the kernels read inputs as. Those for the CPU know no half precision."""
-    return dtype if device.type in TRITON_DEVICES else sum_dtype(dtype)
+    return dtype if takes_triton(device) else sum_dtype(dtype)
 
 
 def is_under_autocast(device: torch.device) -> bool:

@@ -1,6 +1,6 @@
-"""Hands the three passes to the Triton kernels."""
+"""Hands the passes to the Triton kernels."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import triton
@@ -8,7 +8,9 @@ import triton.language as tl
 from torch import Tensor
 
 from occrl.attention import _triton_kernels as kernels
-from occrl.attention._problem import Factors, Inputs, Queries
+from occrl.attention import _triton_slots
+from occrl.attention._layout import BLOCK
+from occrl.attention._problem import Factors, Inputs, Queries, Slots
 
 # Enough for several on each multiprocessor of the largest GPUs. It is a constant so that the order
 # of the sums depends on the shapes alone.
@@ -21,6 +23,41 @@ _ARITHMETIC = {
     torch.float16: (tl.float32, "tf32"),
     torch.bfloat16: (tl.bfloat16, "tf32"),
 }
+
+
+class SlotTiling(NamedTuple):
+    dim: int
+    """The slots' width, padded to a power of two."""
+    hidden: int
+    """How many hidden units are computed at a time."""
+    chunk: int
+    """How much of a product's depth is read at a time."""
+    precision: str
+
+
+def prepare(inputs: Inputs) -> None:
+    keys = inputs.keys
+    items, length, width = keys.shape
+    tile = 4096 // _block(max(width, 64))
+    assert inputs.norm_weight is not None
+    _launch(
+        kernels.normalize,
+        (items * triton.cdiv(length, tile),),
+        keys.device,
+        keys=keys,
+        mask=inputs.mask,
+        weight=inputs.norm_weight,
+        bias=inputs.norm_bias,
+        normalized=inputs.prepared,
+        key_item_stride=keys.stride(0),
+        key_stride=keys.stride(1),
+        length=length,
+        norm_eps=inputs.norm_eps,
+        WIDTH=width,
+        NORMED=inputs.norm_weight.shape[0],
+        WIDTH_BLOCK=_block(width),
+        TILE=tile,
+    )
 
 
 def attend(
@@ -94,7 +131,7 @@ def input_gradient(
         # The kernel takes one set of strides. Halves of one pair are read where they lie.
         factors = [Factors(left.contiguous(), right.contiguous()) for left, right in factors]
     coefficients, directions = zip(*factors, strict=True)
-    tiling = _tiling(keys.dtype, width)
+    tiling = _gradient_tiling(keys.dtype, width)
     programs = items * triton.cdiv(length, tiling["TILE"])
     partials = grad_norm.new_empty(programs, *grad_norm.shape) if grad_norm.numel() else None
     _launch(
@@ -127,6 +164,64 @@ def input_gradient(
         torch.sum(partials, dim=0, out=grad_norm)
 
 
+def advance(
+    side: Slots, index: int, slots: Tensor, means: Tensor, queries: Tensor, logit_bias: Tensor
+) -> None:
+    values = {"slots": slots, "means": means, "queries": queries, "logit_bias": logit_bias}
+    _launch_on_slots(_triton_slots.advance, side, index=index, **values)
+
+
+def retreat(
+    side: Slots,
+    index: int,
+    first: int,
+    grad_slots: Tensor,
+    grad_means: Tensor,
+    grad_queries: Tensor,
+    grad_logit_bias: Tensor | None,
+    gradients: Tensor,
+) -> None:
+    _launch_on_slots(
+        _triton_slots.retreat,
+        side,
+        index=index,
+        first=first,
+        grad_slots=grad_slots,
+        grad_means=grad_means,
+        grad_queries=grad_queries,
+        grad_logit_bias=grad_logit_bias,
+        gradients=gradients,
+    )
+
+
+def _launch_on_slots(kernel: Any, side: Slots, **arguments: Any) -> None:
+    (rounds, items, slots), dim = side.totals.shape, _block(side.layout.dim)
+    rows = max(dim, 64)
+    # A chunk of a matrix takes at most 16 KiB.
+    chunk = min(dim, 64, 16384 // (rows * side.matrices.itemsize))
+    hidden = min(_block(side.layout.hidden_dim), rows)
+    _launch(
+        kernel,
+        (triton.cdiv(items * slots, BLOCK),),
+        side.tape.device,
+        weights=side.weights,
+        matrices=side.matrices,
+        tape=side.tape,
+        totals=side.totals,
+        rounds=rounds,
+        count=items * slots,
+        columns=side.tape.shape[1],
+        scale=side.scale,
+        query_eps=side.query_eps,
+        mlp_eps=side.mlp_eps,
+        AT=side.layout,
+        TILING=SlotTiling(dim, hidden, chunk, _ARITHMETIC[side.dtype][1]),
+        num_warps=8 if dim > 64 else 4,
+        num_stages=3,
+        **arguments,
+    )
+
+
 def _launch(kernel: Any, grid: tuple[int, ...], device: torch.device, **arguments: Any) -> None:
     """Triton launches on the current device, whichever the tensors are on."""
     with torch.cuda.device(device if device.type == "cuda" else -1):
@@ -137,7 +232,7 @@ def _block(size: int) -> int:
     return max(16, triton.next_power_of_2(size))
 
 
-def _tiling(dtype: torch.dtype, width: int) -> dict[str, int]:
+def _gradient_tiling(dtype: torch.dtype, width: int) -> dict[str, int]:
     """Chosen by the registers and shared memory that the compiler reports."""
     block = _block(width)
     return {
@@ -147,13 +242,33 @@ def _tiling(dtype: torch.dtype, width: int) -> dict[str, int]:
     }
 
 
+def _round_tiling(dtype: torch.dtype, slots: int, width: int, read: int) -> dict[str, int]:
+    """`width` is the wider of the keys and the values, and `read` counts the channels of both."""
+    import os
+
+    if "T" in os.environ:
+        return dict(zip(("TILE", "CHUNK", "num_warps", "num_stages"), eval(os.environ["T"])))
+    return {"TILE": 64, "CHUNK": min(_block(width), 64), "num_warps": 4, "num_stages": 2}
+
+
+def _normalized(inputs: Inputs) -> Tensor:
+    if inputs.norm_weight is None:
+        return inputs.keys
+    if inputs.prepared is not None:
+        return inputs.prepared
+    normalized = inputs.keys.new_empty(inputs.keys.shape)
+    prepare(inputs._replace(prepared=normalized))
+    return normalized
+
+
 def _round_arguments(inputs: Inputs, queries: Queries) -> tuple[tuple[int, int], dict[str, Any]]:
     """The grid, of items by spans of their inputs, and what forward and backward both take."""
-    keys = inputs.keys
+    keys = _normalized(inputs)
     values = keys if inputs.values is None else inputs.values
     (items, length, width), value_width = keys.shape, values.shape[2]
     slots = queries.queries.shape[1]
-    tiling = _tiling(keys.dtype, max(width, value_width))
+    read = width if inputs.values is None else width + value_width
+    tiling = _round_tiling(keys.dtype, slots, max(width, value_width), read)
     tiles = triton.cdiv(length, tiling["TILE"])
     span = tiling["TILE"] * triton.cdiv(tiles, triton.cdiv(_PROGRAMS, items))
     operand, precision = _ARITHMETIC[keys.dtype]
@@ -166,24 +281,18 @@ def _round_arguments(inputs: Inputs, queries: Queries) -> tuple[tuple[int, int],
         "keys": keys,
         "values": inputs.values,
         "mask": inputs.mask,
-        "weight": inputs.norm_weight,
-        "bias": inputs.norm_bias,
         "key_item_stride": keys.stride(0),
         "key_stride": keys.stride(1),
         "value_item_stride": values.stride(0),
         "value_stride": values.stride(1),
         "length": length,
         "span": span,
-        "norm_eps": inputs.norm_eps,
         "scale": queries.scale,
         "eps": queries.eps,
         "SLOTS": slots,
         "WIDTH": width,
         "VALUE_WIDTH": value_width,
-        "NORMED": 0 if inputs.norm_weight is None else inputs.norm_weight.shape[0],
         "SLOT_BLOCK": _block(slots),
-        "WIDTH_BLOCK": _block(width),
-        "VALUE_BLOCK": _block(value_width),
         "OPERAND": operand,
         "PRECISION": precision,
         **tiling,

@@ -1,14 +1,15 @@
-"""The three passes as Triton kernels. `_triton` launches them.
+"""The passes over the inputs as Triton kernels. `_triton` launches them.
 
 A tile holds one input in each row, so the softmax over slots runs along rows and never crosses
 tiles. Each program leaves partial sums that are added in a fixed order; nothing is atomic.
+The rounds read inputs that are already normalised, as a tuple of chunks of their width.
 Lower-case arguments are pointers or run-time numbers, and upper-case ones are compiled in:
 
     SLOTS, WIDTH, VALUE_WIDTH   S, D and E
     NORMED                      how many of the first channels are layer-normalised
-    TILE                        inputs in a tile
+    TILE, CHUNK                 inputs in a tile, and channels in a chunk
     …_BLOCK                     the same size, padded to a power of two of at least 16
-    PRECISION                   of products whose operands are float32
+    OPERAND, PRECISION          the dtype that products take, and their precision if it is float32
 """
 
 import triton
@@ -52,6 +53,51 @@ def _read_tile(base, stride, first, present, WIDTH, WIDTH_BLOCK: tl.constexpr):
 
 
 @triton.jit
+def _read_chunks(
+    base, stride, first, present, WIDTH: tl.constexpr, CHUNK: tl.constexpr, OPERAND: tl.constexpr
+):
+    chunks = ()
+    for start in tl.static_range(0, WIDTH, CHUNK):
+        chunk = _read_tile(base + start, stride, first, present, WIDTH - start, CHUNK)
+        chunks += (chunk.to(OPERAND),)
+    return chunks
+
+
+@triton.jit
+def _zero_chunks(WIDTH: tl.constexpr, CHUNK: tl.constexpr, SLOT_BLOCK: tl.constexpr):
+    chunks = ()
+    for _ in tl.static_range(0, WIDTH, CHUNK):
+        chunks += (tl.zeros((CHUNK, SLOT_BLOCK), tl.float32),)
+    return chunks
+
+
+@triton.jit
+def _write_chunks(base, stride, SLOTS, WIDTH, chunks, factor):
+    """Takes a column for each slot, and writes a row."""
+    for index in tl.static_range(len(chunks)):
+        start = index * chunks[index].shape[0]
+        _write_block(base + start, stride, SLOTS, WIDTH - start, tl.trans(chunks[index]) * factor)
+
+
+@triton.jit
+def _dot_each_slot(tile, per_slot, PRECISION: tl.constexpr):
+    """Each input's dot product with each slot's vector, `[TILE, SLOT_BLOCK]`."""
+    total = tl.zeros((tile[0].shape[0], per_slot[0].shape[0]), tl.float32)
+    for index in tl.static_range(len(tile)):
+        total = tl.dot(tile[index], tl.trans(per_slot[index]), total, input_precision=PRECISION)
+    return total
+
+
+@triton.jit
+def _add_weighted(sums, tile, weights, PRECISION: tl.constexpr):
+    """Adds the inputs, weighted for each slot, to chunks of `[CHUNK, SLOT_BLOCK]`."""
+    result = ()
+    for index in tl.static_range(len(tile)):
+        result += (tl.dot(tl.trans(tile[index]), weights, sums[index], input_precision=PRECISION),)
+    return result
+
+
+@triton.jit
 def _standardize(x, present, norm_eps, NORMED):
     """Zero mean and unit variance in the normalised channels, zero in the rest; and the factor."""
     channels = tl.arange(0, x.shape[1])[None, :]
@@ -66,15 +112,22 @@ def _standardize(x, present, norm_eps, NORMED):
 
 
 @triton.jit
-def _layer_norm(x, present, weight, bias, norm_eps, NORMED: tl.constexpr):
-    if NORMED > 0:
-        channels = tl.arange(0, x.shape[1])[None, :]
-        is_normed = channels < NORMED
-        unit, _ = _standardize(x, present, norm_eps, NORMED)
-        gain = tl.load(weight + channels, is_normed, other=0.0)
-        shift = tl.load(bias + channels, is_normed, other=0.0)
-        x = tl.where(is_normed, unit * gain + shift, x.to(tl.float32))
-    return x
+def normalize(
+    keys, mask, weight, bias, normalized, key_item_stride, key_stride, length, norm_eps,
+    WIDTH: tl.constexpr, NORMED: tl.constexpr, WIDTH_BLOCK: tl.constexpr, TILE: tl.constexpr,
+):  # fmt: skip
+    """Applies the layer norm to one tile."""
+    tiles, program = tl.cdiv(length, TILE), tl.program_id(0)
+    item, first = (program // tiles).to(tl.int64), program % tiles * TILE
+    present = _present(mask, item, length, first, TILE)
+    x = _read_tile(keys + item * key_item_stride, key_stride, first, present, WIDTH, WIDTH_BLOCK)
+    channels = tl.arange(0, WIDTH_BLOCK)[None, :]
+    is_normed = channels < NORMED
+    unit, _ = _standardize(x, present, norm_eps, NORMED)
+    gain = tl.load(weight + channels, is_normed, other=0.0)
+    shift = tl.load(bias + channels, is_normed, other=0.0)
+    x = tl.where(is_normed, unit * gain + shift, x.to(tl.float32))
+    _write_block(normalized + (item * length + first) * WIDTH, WIDTH, length - first, WIDTH, x)
 
 
 @triton.jit
@@ -82,9 +135,9 @@ def _attention(
     keys, queries, logit_bias, item, present, scale, eps, SLOTS, PRECISION: tl.constexpr
 ):
     """The softmax over slots, and the weights of the values. Both are zero in all padding."""
-    slots = tl.arange(0, queries.shape[0])[None, :]
+    logits = _dot_each_slot(keys, queries, PRECISION) * tl.cast(scale, tl.float32)
+    slots = tl.arange(0, logits.shape[1])[None, :]
     is_slot = slots < SLOTS
-    logits = tl.dot(keys, tl.trans(queries), input_precision=PRECISION) * tl.cast(scale, tl.float32)
     if logit_bias is not None:
         logits += tl.load(logit_bias + item * SLOTS + slots, is_slot, other=0.0)
     logits = tl.where(is_slot, logits, float("-inf"))
@@ -95,45 +148,39 @@ def _attention(
 
 @triton.jit
 def forward(
-    queries, logit_bias, keys, values, mask, weight, bias,
-    partial_sums, partial_totals, maps,
-    key_item_stride, key_stride, value_item_stride, value_stride,
-    length, span, norm_eps, scale, eps,
-    SLOTS: tl.constexpr, WIDTH: tl.constexpr, VALUE_WIDTH: tl.constexpr, NORMED: tl.constexpr,
-    SLOT_BLOCK: tl.constexpr, WIDTH_BLOCK: tl.constexpr, VALUE_BLOCK: tl.constexpr,
-    TILE: tl.constexpr, OPERAND: tl.constexpr, PRECISION: tl.constexpr,
+    queries, logit_bias, keys, values, mask, partial_sums, partial_totals, maps,
+    key_item_stride, key_stride, value_item_stride, value_stride, length, span, scale, eps,
+    SLOTS: tl.constexpr, WIDTH: tl.constexpr, VALUE_WIDTH: tl.constexpr, SLOT_BLOCK: tl.constexpr,
+    TILE: tl.constexpr, CHUNK: tl.constexpr, OPERAND: tl.constexpr, PRECISION: tl.constexpr,
 ):  # fmt: skip
     """Sums the weighted values, and the weights, over `span` inputs of one item."""
     item, begin = tl.program_id(0).to(tl.int64), tl.program_id(1) * span
-    q = _read_block(queries + item * SLOTS * WIDTH, WIDTH, SLOTS, WIDTH, SLOT_BLOCK, WIDTH_BLOCK)
-    q = q.to(OPERAND)
-    sums = tl.zeros((VALUE_BLOCK, SLOT_BLOCK), tl.float32)
+    slots = tl.arange(0, SLOT_BLOCK)
+    q = _read_chunks(queries, WIDTH, item * SLOTS, slots[:, None] < SLOTS, WIDTH, CHUNK, OPERAND)
+    sums = _zero_chunks(VALUE_WIDTH, CHUNK, SLOT_BLOCK)
     totals = tl.zeros((TILE, SLOT_BLOCK), tl.float32)
     for first in range(begin, tl.minimum(begin + span, length), TILE):
         present = _present(mask, item, length, first, TILE)
-        k = _read_tile(
-            keys + item * key_item_stride, key_stride, first, present, WIDTH, WIDTH_BLOCK
+        base = keys + item * key_item_stride
+        k = _read_chunks(base, key_stride, first, present, WIDTH, CHUNK, OPERAND)
+        attention, weights = _attention(
+            k, q, logit_bias, item, present, scale, eps, SLOTS, PRECISION
         )
-        k = _layer_norm(k, present, weight, bias, norm_eps, NORMED).to(OPERAND)
         if values is None:
             v = k
         else:
             base = values + item * value_item_stride
-            v = _read_tile(base, value_stride, first, present, VALUE_WIDTH, VALUE_BLOCK).to(OPERAND)
-        attention, weights = _attention(
-            k, q, logit_bias, item, present, scale, eps, SLOTS, PRECISION
-        )
+            v = _read_chunks(base, value_stride, first, present, VALUE_WIDTH, CHUNK, OPERAND)
         # Totals are of the rounded weights, so that an update is still a mean.
         weights = weights.to(OPERAND)
-        sums = tl.dot(tl.trans(v), weights, sums, input_precision=PRECISION)
+        sums = _add_weighted(sums, v, weights, PRECISION)
         totals += weights.to(tl.float32)
         if maps is not None:
             own = maps + item * SLOTS * length
             cells, exist = _map_cells(own, length, first, SLOTS, TILE, SLOT_BLOCK)
             tl.store(cells, attention, exist)
     part = (item * tl.num_programs(1) + tl.program_id(1)) * SLOTS
-    _write_block(partial_sums + part * VALUE_WIDTH, VALUE_WIDTH, SLOTS, VALUE_WIDTH, tl.trans(sums))
-    slots = tl.arange(0, SLOT_BLOCK)
+    _write_chunks(partial_sums + part * VALUE_WIDTH, VALUE_WIDTH, SLOTS, VALUE_WIDTH, sums, 1.0)
     tl.store(partial_totals + part + slots, tl.sum(totals, 0), slots < SLOTS)
 
 
@@ -162,69 +209,71 @@ def finish_forward(
 
 @triton.jit
 def backward(
-    queries, logit_bias, keys, values, mask, weight, bias,
-    updates, totals, grad_updates, grad_maps,
+    queries, logit_bias, keys, values, mask, updates, totals, grad_updates, grad_maps,
     partial_grad_queries, partial_grad_logit_bias, coefficients, directions,
-    key_item_stride, key_stride, value_item_stride, value_stride,
-    length, span, norm_eps, scale, eps,
-    SLOTS: tl.constexpr, WIDTH: tl.constexpr, VALUE_WIDTH: tl.constexpr, NORMED: tl.constexpr,
-    SLOT_BLOCK: tl.constexpr, WIDTH_BLOCK: tl.constexpr, VALUE_BLOCK: tl.constexpr,
-    TILE: tl.constexpr, OPERAND: tl.constexpr, PRECISION: tl.constexpr,
+    key_item_stride, key_stride, value_item_stride, value_stride, length, span, scale, eps,
+    SLOTS: tl.constexpr, WIDTH: tl.constexpr, VALUE_WIDTH: tl.constexpr, SLOT_BLOCK: tl.constexpr,
+    TILE: tl.constexpr, CHUNK: tl.constexpr, OPERAND: tl.constexpr, PRECISION: tl.constexpr,
 ):  # fmt: skip
     """Recomputes attention over `span` inputs. Sums the queries' gradient, and writes factors."""
     item, begin = tl.program_id(0).to(tl.int64), tl.program_id(1) * span
-    q = _read_block(queries + item * SLOTS * WIDTH, WIDTH, SLOTS, WIDTH, SLOT_BLOCK, WIDTH_BLOCK)
-    q = q.to(OPERAND)
+    slots, row = tl.arange(0, SLOT_BLOCK), item * SLOTS
+    is_slot = slots[:, None] < SLOTS
+    q = _read_chunks(queries, WIDTH, row, is_slot, WIDTH, CHUNK, OPERAND)
 
     # An update is a sum divided by a total; this takes its gradient to those two.
-    slots, offset = tl.arange(0, SLOT_BLOCK), item * SLOTS * VALUE_WIDTH
-    total = tl.load(totals + item * SLOTS + slots, slots < SLOTS, other=0.0)[:, None]
-    grad = _read_block(
-        grad_updates + offset, VALUE_WIDTH, SLOTS, VALUE_WIDTH, SLOT_BLOCK, VALUE_BLOCK
-    )
-    update = _read_block(updates + offset, VALUE_WIDTH, SLOTS, VALUE_WIDTH, SLOT_BLOCK, VALUE_BLOCK)
-    grad_sums = tl.where(total == 0, 0.0, grad / tl.where(total == 0, 1.0, total)).to(OPERAND)
-    grad_totals = -tl.sum(grad_sums.to(tl.float32) * update, 1)[None, :]
+    total = tl.load(totals + row + slots[:, None], is_slot, other=0.0)
+    grad = _read_chunks(grad_updates, VALUE_WIDTH, row, is_slot, VALUE_WIDTH, CHUNK, tl.float32)
+    update = _read_chunks(updates, VALUE_WIDTH, row, is_slot, VALUE_WIDTH, CHUNK, tl.float32)
+    grad_sums, grad_totals = (), tl.zeros((1, SLOT_BLOCK), tl.float32)
+    for index in tl.static_range(len(grad)):
+        chunk = tl.where(total == 0, 0.0, grad[index] / tl.where(total == 0, 1.0, total)).to(
+            OPERAND
+        )
+        grad_sums += (chunk,)
+        grad_totals -= tl.sum(chunk.to(tl.float32) * update[index], 1)[None, :]
     if directions is not None:  # noqa: SIM102
         if begin == 0:
             widest: tl.constexpr = WIDTH if WIDTH > VALUE_WIDTH else VALUE_WIDTH
-            own_rows = directions + item * 2 * SLOTS * widest
-            _write_block(own_rows, widest, SLOTS, WIDTH, q.to(tl.float32) * scale)
-            _write_block(own_rows + SLOTS * widest, widest, SLOTS, VALUE_WIDTH, grad_sums)
+            own_rows = directions + 2 * row * widest
+            for index in tl.static_range(len(q)):
+                scaled = q[index].to(tl.float32) * scale
+                _write_block(own_rows + index * CHUNK, widest, SLOTS, WIDTH - index * CHUNK, scaled)
+            for index in tl.static_range(len(grad_sums)):
+                start = own_rows + SLOTS * widest + index * CHUNK
+                _write_block(start, widest, SLOTS, VALUE_WIDTH - index * CHUNK, grad_sums[index])
 
-    grad_q = tl.zeros((WIDTH_BLOCK, SLOT_BLOCK), tl.float32)
+    grad_q = _zero_chunks(WIDTH, CHUNK, SLOT_BLOCK)
     grad_bias = tl.zeros((TILE, SLOT_BLOCK), tl.float32)
     for first in range(begin, tl.minimum(begin + span, length), TILE):
         present = _present(mask, item, length, first, TILE)
-        k = _read_tile(
-            keys + item * key_item_stride, key_stride, first, present, WIDTH, WIDTH_BLOCK
+        base = keys + item * key_item_stride
+        k = _read_chunks(base, key_stride, first, present, WIDTH, CHUNK, OPERAND)
+        attention, weights = _attention(
+            k, q, logit_bias, item, present, scale, eps, SLOTS, PRECISION
         )
-        k = _layer_norm(k, present, weight, bias, norm_eps, NORMED).to(OPERAND)
         if values is None:
             v = k
         else:
             base = values + item * value_item_stride
-            v = _read_tile(base, value_stride, first, present, VALUE_WIDTH, VALUE_BLOCK).to(OPERAND)
-        attention, weights = _attention(
-            k, q, logit_bias, item, present, scale, eps, SLOTS, PRECISION
-        )
-        grad_attention = tl.dot(v, tl.trans(grad_sums), input_precision=PRECISION) + grad_totals
+            v = _read_chunks(base, value_stride, first, present, VALUE_WIDTH, CHUNK, OPERAND)
+        grad_attention = _dot_each_slot(v, grad_sums, PRECISION) + grad_totals
         if grad_maps is not None:
-            own = grad_maps + item * SLOTS * length
+            own = grad_maps + row * length
             cells, exist = _map_cells(own, length, first, SLOTS, TILE, SLOT_BLOCK)
             grad_attention += tl.load(cells, exist & present, other=0.0).to(tl.float32)
         expected = tl.sum(attention * grad_attention, 1)[:, None]
         grad_logits = (attention * (grad_attention - expected)).to(OPERAND)
-        grad_q = tl.dot(tl.trans(k), grad_logits, grad_q, input_precision=PRECISION)
+        grad_q = _add_weighted(grad_q, k, grad_logits, PRECISION)
         if logit_bias is not None:
             grad_bias += grad_logits.to(tl.float32)
         if coefficients is not None:
-            of_keys = coefficients + item * 2 * SLOTS * length
+            of_keys = coefficients + 2 * row * length
             key_cells, kept = _map_cells(of_keys, length, first, SLOTS, TILE, SLOT_BLOCK)
             tl.store(key_cells, grad_logits, kept)
             tl.store(key_cells + tl.cast(length, tl.int64) * SLOTS, weights, kept)
     part = (item * tl.num_programs(1) + tl.program_id(1)) * SLOTS
-    _write_block(partial_grad_queries + part * WIDTH, WIDTH, SLOTS, WIDTH, tl.trans(grad_q) * scale)
+    _write_chunks(partial_grad_queries + part * WIDTH, WIDTH, SLOTS, WIDTH, grad_q, scale)
     if logit_bias is not None:
         tl.store(partial_grad_logit_bias + part + slots, tl.sum(grad_bias, 0), slots < SLOTS)
 

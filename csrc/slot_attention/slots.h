@@ -1,0 +1,61 @@
+// The slots' side of the module: all that lies between two passes over the inputs.
+//
+// There are R rounds of B * S slots of width D. Numbers are all float or all double, and arrays are
+// contiguous. occrl/attention/_layout.py describes the weights and the tapes.
+#pragma once
+
+#include <cstdint>
+
+#include "common/isa.h"
+#include "common/threads.h"
+
+namespace occrl {
+
+constexpr int kSlotBlock = 16;
+
+struct Layout {
+  int64_t dim, hidden_dim;
+  int64_t query_gain, query_shift, query_bias, key_bias, value_bias, update_bias, state_bias,
+      mlp_gain, mlp_shift, hidden_bias, output_bias, input_norm;
+  int64_t to_query, to_key, to_value, from_update, from_state, to_hidden, to_output, weight_count;
+  int64_t state, normed_state, query, mean, update, gates, mixed, normed_mixed, hidden, tape_rows;
+};
+
+struct Slots {
+  bool wide;  // double, not float
+  int64_t rounds, count;
+  Layout layout;
+  const void* weights;
+  void* tape;
+  const void* totals;  // [R, B * S]
+  double scale, query_eps, mlp_eps;
+  int threads;
+
+  int64_t blocks() const { return (count + kSlotBlock - 1) / kSlotBlock; }
+};
+
+struct SlotValues {
+  void* slots;        // [B * S, D], changed in place
+  const void* means;  // [R, B * S, D]
+  void* queries;      // [R, B * S, D], with the keys' projection folded in
+  void* logit_bias;   // [R, B * S]
+};
+
+// These are one round's.
+struct SlotGradients {
+  void* slots;  // changed in place
+  void* means;
+  const void* queries;
+  const void* logit_bias;  // or null
+  void* tape;
+};
+
+// Ends the round before `round`, if there is one, and makes the queries of `round`, if it exists.
+OCCRL_DECLARE_KERNEL(void advance_slots(const Slots& slots, int64_t round, const SlotValues& values,
+                                        Interrupt& interrupt))
+
+// Goes back through what `advance_slots` did, but not into a round before `first`.
+OCCRL_DECLARE_KERNEL(void retreat_slots(const Slots& slots, int64_t round, int64_t first,
+                                        const SlotGradients& gradients, Interrupt& interrupt))
+
+}  // namespace occrl
