@@ -29,6 +29,13 @@ def check_names(first, second):
         assert importlib.metadata.version(root_of(package.__name__)) == first.__version__
 
 
+def check_importing_ops(first, second):
+    """This leaves the ops of `second` for its first tensor to register."""
+    importlib.import_module(f"{first}.ops")
+    assert hasattr(getattr(torch.ops, root_of(first)), "hungarian")
+    assert not hasattr(getattr(torch.ops, root_of(second)), "hungarian")
+
+
 def check_tensors(package):
     """Compiled calls must reach the package's own ops."""
     ops = set()
@@ -46,7 +53,6 @@ def check_tensors(package):
         assert [part.tolist() for part in call(torch.from_numpy(cost))] == expected
     root = root_of(package.__name__)
     assert {f"{root}.hungarian.default", f"{root}.double_matching.default"} <= ops, ops
-    importlib.import_module(f"{package.__name__}.ops")
 
 
 def check_pickling(package):
@@ -74,6 +80,7 @@ def main(names):
     packages = [importlib.import_module(name) for name in names]
     check_names(*packages)
     check_thread_pools(names)
+    check_importing_ops(*names)
     for package in packages:
         check_tensors(package)
         check_pickling(package)
