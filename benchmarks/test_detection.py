@@ -15,7 +15,7 @@ PEERS = {"softmax": HungarianMatcher, "focal": DeformableDetrHungarianMatcher}
 
 
 @pytest.mark.parametrize("threads", [1, 2])
-@pytest.mark.parametrize("most", [3, 14, 50])
+@pytest.mark.parametrize("most", [1, 3, 14, 50])
 @pytest.mark.parametrize(("images", "queries"), [(8, 100), (8, 300), (16, 900)])
 @pytest.mark.parametrize("cost", PEERS)
 def test_detr_matcher(
@@ -28,7 +28,7 @@ def test_detr_matcher(
         assert torch.equal(torch.stack(own), torch.stack(other))
     compare(
         "DETR's matcher",
-        f"{images} × {queries} queries, 1 to {most} targets",
+        f"{images} × {queries} queries, " + (f"1 to {most} targets" if most > 1 else "1 target"),
         (lambda: ours(outputs, targets), 1),
         {"transformers": (lambda: theirs(outputs, targets), 1)},
         target=10,
