@@ -1,12 +1,15 @@
 """Which implementation a call takes, and in which dtype."""
 
-import importlib.util
+import importlib
+import warnings
+from functools import cache
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
+from torch.torch_version import TorchVersion
 
-TRITON_DEVICES = ("cuda",) if importlib.util.find_spec("triton") and not torch.version.hip else ()
+TRITON_DEVICES = ("cuda",)
 TRITON_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 TRITON_MAX_SLOTS = 32
 TRITON_MAX_WIDTH = 256
@@ -16,8 +19,44 @@ MAX_FUSED_DIM = 256
 
 def describe() -> dict[str, str]:
     """What is active, for `occrl info`."""
-    on_gpu = "Triton, from sm_80" if TRITON_DEVICES else "plain torch, for want of Triton for CUDA"
-    return {"slot attention": f"C++ on the CPU; on a GPU, {on_gpu}"}
+    lines = {"slot attention": "C++ on the CPU"}
+    for index in range(torch.cuda.device_count()):
+        cause = triton_obstacle(torch.device("cuda", index))
+        lines[f"slot attention on GPU {index}"] = f"plain torch: {cause}" if cause else "Triton"
+    return lines
+
+
+@cache
+def triton_obstacle(device: torch.device) -> str:
+    """Why the Triton kernels cannot run on this device; empty if they can."""
+    if device.type == "cuda" and (
+        torch.version.hip or torch.cuda.get_device_capability(device) < (8, 0)
+    ):
+        return "the kernels need an NVIDIA GPU of sm_80 or later"
+    try:
+        version = importlib.import_module("triton").__version__
+        if TorchVersion(version) < (3, 6):
+            return f"Triton {version} is older than 3.6"
+        importlib.import_module("occrl.attention._triton").try_launching(device)
+    except Exception as error:  # It may lack a C compiler, Python's headers, libcuda or a cache.
+        return f"Triton cannot run ({type(error).__name__}: {error})"
+    return ""
+
+
+@cache
+def _warn_once(cause: str) -> None:
+    message = f"slot attention on the GPU uses plain torch, because {cause}; pass fused=False to choose that"
+    warnings.warn(message, RuntimeWarning, stacklevel=2)
+
+
+def _has_triton(device: torch.device) -> bool:
+    if cause := triton_obstacle(device):
+        _warn_once(cause)
+    return not cause
+
+
+# This is `torch.compiler.assume_constant_result`, which would take a second to import.
+_has_triton._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def takes_triton(device: torch.device) -> bool:
@@ -34,7 +73,7 @@ def is_fusable(slots: int, k: Tensor, v: Tensor) -> bool:
         k.dtype in TRITON_DTYPES
         and slots <= TRITON_MAX_SLOTS
         and max(k.shape[2], v.shape[2]) <= TRITON_MAX_WIDTH
-        and not (k.is_cuda and torch.cuda.get_device_capability(k.device) < (8, 0))
+        and _has_triton(k.device)
     )
 
 

@@ -35,6 +35,11 @@ class SlotTiling(NamedTuple):
     precision: str
 
 
+def try_launching(device: torch.device) -> None:
+    """Raises whatever keeps Triton from building and launching a kernel."""
+    _launch(kernels.nothing, (1,), device)
+
+
 def prepare(inputs: Inputs) -> None:
     keys = inputs.keys
     items, length, width = keys.shape
@@ -242,13 +247,27 @@ def _gradient_tiling(dtype: torch.dtype, width: int) -> dict[str, int]:
     }
 
 
-def _round_tiling(dtype: torch.dtype, slots: int, width: int, read: int) -> dict[str, int]:
-    """`width` is the wider of the keys and the values, and `read` counts the channels of both."""
-    import os
-
-    if "T" in os.environ:
-        return dict(zip(("TILE", "CHUNK", "num_warps", "num_stages"), eval(os.environ["T"])))
-    return {"TILE": 64, "CHUNK": min(_block(width), 64), "num_warps": 4, "num_stages": 2}
+def _round_tiling(dtype: torch.dtype, slots: int, widths: list[int]) -> dict[str, Any]:
+    """Likewise. `widths` are those of the keys and, if they are others, the values."""
+    chunk = min(_block(max(widths)), 64)
+    channels = sum(triton.cdiv(width, chunk) * chunk for width in widths)
+    operand, precision = _ARITHMETIC[dtype]
+    # A tile has 32 KiB at most. Registers hold fewer of the operands that are widened or split.
+    tile = 64 if channels <= (256 if dtype == torch.bfloat16 else 64) else 32
+    stages = 2
+    if dtype == torch.float32 and channels > 256:
+        tile = 16
+    if dtype == torch.float32 and slots > 16 and max(widths) > 128:
+        # Split in two, these queries would not fit in the shared memory of smaller GPUs.
+        tile, stages, precision = 16, 1, "ieee"
+    return {
+        "TILE": tile,
+        "CHUNK": chunk,
+        "OPERAND": operand,
+        "PRECISION": precision,
+        "num_warps": 4,
+        "num_stages": stages,
+    }
 
 
 def _normalized(inputs: Inputs) -> Tensor:
@@ -267,14 +286,9 @@ def _round_arguments(inputs: Inputs, queries: Queries) -> tuple[tuple[int, int],
     values = keys if inputs.values is None else inputs.values
     (items, length, width), value_width = keys.shape, values.shape[2]
     slots = queries.queries.shape[1]
-    read = width if inputs.values is None else width + value_width
-    tiling = _round_tiling(keys.dtype, slots, max(width, value_width), read)
+    tiling = _round_tiling(keys.dtype, slots, [width] + [value_width] * (values is not keys))
     tiles = triton.cdiv(length, tiling["TILE"])
     span = tiling["TILE"] * triton.cdiv(tiles, triton.cdiv(_PROGRAMS, items))
-    operand, precision = _ARITHMETIC[keys.dtype]
-    if precision == "tf32x3" and slots > 16 and max(width, value_width) > 128:
-        # Split in two, these queries would not fit in the shared memory of smaller GPUs.
-        precision = "ieee"
     return (items, triton.cdiv(length, span)), {
         "queries": queries.queries,
         "logit_bias": queries.logit_bias,
@@ -293,7 +307,5 @@ def _round_arguments(inputs: Inputs, queries: Queries) -> tuple[tuple[int, int],
         "WIDTH": width,
         "VALUE_WIDTH": value_width,
         "SLOT_BLOCK": _block(slots),
-        "OPERAND": operand,
-        "PRECISION": precision,
         **tiling,
     }

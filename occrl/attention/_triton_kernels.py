@@ -17,6 +17,11 @@ import triton.language as tl
 
 
 @triton.jit
+def nothing():
+    pass
+
+
+@triton.jit
 def _read_block(base, stride, ROWS, COLUMNS, ROW_BLOCK: tl.constexpr, COLUMN_BLOCK: tl.constexpr):
     rows, columns = tl.arange(0, ROW_BLOCK)[:, None], tl.arange(0, COLUMN_BLOCK)[None, :]
     return tl.load(base + rows * stride + columns, (rows < ROWS) & (columns < COLUMNS), other=0.0)

@@ -35,7 +35,7 @@ def _empty_results(
 ) -> Results:
     (items, slots, dim), precise = start.shape, sum_dtype(x.dtype)
     tape_rows = layout_for(int(dim), int(hidden_dim)).tape_rows
-    # A GPU keeps the normalised inputs. The CPU keeps three numbers for each, which is less to write.
+    # A GPU keeps the normalised inputs. On the CPU, three numbers for each are quicker.
     prepared_shape = x.shape if takes_triton(x.device) else (items, 3, x.shape[1])
     return (
         x.new_empty(start.shape, dtype=precise),
@@ -221,10 +221,12 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: Results) -> None:
 
 
 def _backward(ctx: Any, grad_slots: Any, grad_attention: Any, *_: Any) -> tuple[Any, ...]:
-    saved = ctx.saved_tensors
+    x, weights, mask, *results = ctx.saved_tensors
+    # A hook on saved tensors may have moved their values.
+    saved = x, weights, mask, *[result.contiguous() for result in results]
     wants_x, _, wants_weights = wanted = ctx.needs_input_grad[:3]
     gradients = _gradients(
-        saved[-1].new_zeros(ctx.shape) if grad_slots is None else grad_slots,
+        results[-1].new_zeros(ctx.shape) if grad_slots is None else grad_slots,
         grad_attention if ctx.maps else None,
         *(wants_x, wants_weights, *saved, *ctx.settings),
     )
