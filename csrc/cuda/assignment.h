@@ -37,7 +37,9 @@ OCCRL_DEVICE bool apply_count(const Batch& counts, int64_t index, int& size) {
   return size == asked;
 }
 
-template <class Stored, class Shape>
+enum class Placement { kInPlace, kStaged };
+
+template <class Stored, class Shape, Placement kPlacement = Placement::kInPlace>
 struct Assigner {
   AssignmentProblems problems;
   AssignmentCall call;
@@ -45,6 +47,7 @@ struct Assigner {
   static size_t bytes(int rows, int cols, int lanes) {
     Arena memory;
     Partners{memory, rows, cols};
+    if (kPlacement == Placement::kStaged) StagedMatrix::take(memory, rows, cols);
     memory.take<Levels>(1);
     SearchState<double, Shape>{memory, cols, lanes};
     return memory.used;
@@ -96,20 +99,31 @@ struct Assigner {
   template <class Group>
   OCCRL_DEVICE Status match(Group& group, Arena memory, const Matrix& cost, double limit,
                             Partners partners) const {
-    const auto solve_as = [&](auto read, auto ceiling) {
-      ShortestPaths<decltype(ceiling), Stored, Shape, Group, decltype(read)> paths(
-          group, memory, cost, read, ceiling, partners);
+    const auto solve_as = [&](auto costs, auto read, auto ceiling) {
+      ShortestPaths<decltype(ceiling), Stored, Shape, Group, decltype(costs), decltype(read)> paths(
+          group, memory, costs, read, ceiling, partners);
       return paths.solve(call.partial) ? Status::kOk : Status::kInfeasible;
     };
-    const Surveyor<Stored, 2 * Shape::kLoads, Group> surveyor(group, cost);
-    const Survey<Stored> survey = surveyor.survey(reading<Stored>(limit));
-    if (survey.invalid && call.failure) return Status::kInvalid;
-    if (!survey.binades.need_care()) return solve_as(reading<Stored>(limit), survey.ceiling);
+    const PlainReading<Stored> plain = reading<Stored>(limit);
+    if constexpr (kPlacement == Placement::kStaged) {
+      const StagedMatrix staged = StagedMatrix::take(memory, cost.rows, cost.cols);
+      const Survey<float> survey =
+          Surveyor<float, 8, Group>(group, cost).survey(plain, [&](int row, int col, float value) {
+            staged.values.set(staged.cell(row, col), value);
+          });
+      if (survey.invalid && call.failure) return Status::kInvalid;
+      if (!survey.binades.need_care()) return solve_as(staged, StagedReading{}, survey.ceiling);
+    } else {
+      const Survey<Stored> survey =
+          Surveyor<Stored, 2 * Shape::kLoads, Group>(group, cost).survey(plain);
+      if (survey.invalid && call.failure) return Status::kInvalid;
+      if (!survey.binades.need_care()) return solve_as(cost, plain, survey.ceiling);
+    }
     // Float may not have held the limit.
     const Surveyor<Stored, Shape::kLoads, Group> careful(group, cost);
     const Survey<double> wide = careful.survey(reading<double>(limit));
     const TamedReading tamed = careful.tame(reading<double>(limit), wide.binades.finest, memory);
-    return solve_as(tamed, tamed.levels[0](wide.ceiling));
+    return solve_as(cost, tamed, tamed.levels[0](wide.ceiling));
   }
 
   // Gives each row its partner if the limit admits the pair, and -1 otherwise.
@@ -137,9 +151,34 @@ struct AssignmentLaunch {
   int rows, cols;
   bool wide;
 
-  void run() const { wide ? choose_group<double>() : choose_group<float>(); }
+  void run() const {
+    if (wide) {
+      choose_group<double>();
+    } else if (!start_staged()) {
+      choose_group<float>();
+    }
+  }
 
  private:
+  // Staging shortens the first pass, which is most of a rectangle's work but little of a square's.
+  // It also leaves room for fewer blocks at once, so it is not for batches that would queue long.
+  bool start_staged() const {
+    using Two = LaneShape<2, true>;
+    using Solver = Assigner<float, Two, Placement::kStaged>;
+    constexpr int kProblemsPerMultiprocessor = 4;
+    if (cols <= 4 * 32 || cols > 2 * Block::kMaxThreads || 2 * rows > cols) return false;
+    const int threads = lesser(divide_up(cols, 32) * 32, Block::kMaxThreads);
+    const size_t bytes = Solver::bytes(rows, cols, threads);
+    const Capacity capacity =
+        capacity_for<EachProblem<Solver, Block, Memory::kShared>>(queue.device);
+    if (Block::kSharedBytes + bytes > capacity.shared_bytes ||
+        count > kProblemsPerMultiprocessor * capacity.multiprocessors) {
+      return false;
+    }
+    solve_each<Block, Memory::kShared>(queue, Solver{problems, call}, count, threads, bytes);
+    return true;
+  }
+
   template <class Stored>
   void choose_group() const {
     using One = LaneShape<1, true>;

@@ -15,7 +15,7 @@ Position position;
 
 namespace {
 
-constexpr size_t kStackBytes = 128 << 10, kMaxSharedBytes = 48 << 10, kWordBytes = 4;
+constexpr size_t kStackBytes = 128 << 10, kWordBytes = 4;
 
 // The compiler's own jumps take nanoseconds, where swapcontext makes a system call.
 using Context = void* [5];
@@ -212,7 +212,7 @@ uint64_t meet(Collective kind, uint32_t mask, uint64_t value, int distance, int 
 
 void run(const std::function<void()>& kernel, int blocks, int threads, size_t shared_bytes,
          char* workspace, size_t workspace_bytes) {
-  if (blocks < 1 || threads < 1 || threads % 32 != 0 || shared_bytes > kMaxSharedBytes) {
+  if (blocks < 1 || threads < 1 || threads % 32 != 0) {
     throw std::runtime_error("emulator: invalid launch configuration");
   }
   while (static_cast<int>(machine.fibers.size()) < threads) add_fiber();

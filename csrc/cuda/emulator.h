@@ -30,6 +30,9 @@ struct Position {
 };
 extern Position position;
 inline int64_t steps = 0;
+// What a block may have, until `capacity_for` asks for more.
+template <class Kernel>
+inline size_t shared_limit = 48 << 10;
 
 // Waits for the other threads of `mask`, or of the block.
 uint64_t meet(Collective kind, uint32_t mask, uint64_t value, int distance, int line);
@@ -89,9 +92,17 @@ template <class Kernel>
 void launch(const Queue&, Kernel kernel, int blocks, int threads, size_t shared_bytes,
             char* workspace = nullptr, size_t workspace_bytes = 0) {
   // A launch that CUDA would refuse is given no blocks, which `run` reports.
-  emulator::run([&] { kernel.run(); }, threads <= Kernel::kMaxThreads ? blocks : 0, threads,
-                shared_bytes, workspace, workspace_bytes);
+  const bool fits =
+      threads <= Kernel::kMaxThreads && shared_bytes <= emulator::shared_limit<Kernel>;
+  emulator::run([&] { kernel.run(); }, fits ? blocks : 0, threads, shared_bytes, workspace,
+                workspace_bytes);
   static_assert(sizeof(Kernel) <= 4096, "a kernel's arguments may take 4 KB");
+}
+
+// An H100's shared memory, and few multiprocessors, so that small batches can fill them.
+template <class Kernel>
+Capacity capacity_for(int) {
+  return {2, emulator::shared_limit<Kernel> = 227 << 10};
 }
 
 template <class Kernel>

@@ -4,6 +4,8 @@
 #include <cuda_fp16.h>
 #include <cuda_runtime.h>
 
+#include <map>
+#include <mutex>
 #include <stdexcept>
 
 #include "cuda/kernels.h"
@@ -72,7 +74,8 @@ inline void check(cudaError_t error) {
   throw std::runtime_error(std::string("CUDA error in occrl: ") + cudaGetErrorString(error));
 }
 
-// The caller holds torch's device guard, which restores the current device.
+// The queue's device is torch's current one, here and in the functions below. It is still set,
+// because a new thread has no context yet.
 template <class Kernel>
 void launch(const Queue& queue, Kernel kernel, int blocks, int threads, size_t shared_bytes,
             char* /* workspace */ = nullptr, size_t /* workspace_bytes */ = 0) {
@@ -81,6 +84,27 @@ void launch(const Queue& queue, Kernel kernel, int blocks, int threads, size_t s
   check(cudaLaunchKernel(reinterpret_cast<const void*>(&run_kernel<Kernel>), dim3(blocks),
                          dim3(threads), arguments, shared_bytes,
                          static_cast<cudaStream_t>(queue.stream)));
+}
+
+// Lets Kernel have all the shared memory that a block can. That is asked of CUDA once for each
+// device, by calls that queue no work and so are allowed while a graph is being captured. It is
+// static, because each library that holds the kernels must ask for its own.
+template <class Kernel>
+static Capacity capacity_for(int device) {
+  static std::mutex mutex;
+  static std::map<int, Capacity> known;
+  const std::lock_guard<std::mutex> lock(mutex);
+  if (const auto found = known.find(device); found != known.end()) return found->second;
+  int multiprocessors, bytes;
+  cudaFuncAttributes attributes;
+  check(cudaSetDevice(device));
+  check(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, device));
+  check(cudaDeviceGetAttribute(&bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, device));
+  check(cudaFuncGetAttributes(&attributes, run_kernel<Kernel>));
+  bytes -= static_cast<int>(attributes.sharedSizeBytes);
+  check(
+      cudaFuncSetAttribute(run_kernel<Kernel>, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes));
+  return known[device] = {multiprocessors, static_cast<size_t>(bytes)};
 }
 
 // A driver that is too old fails the first call, and a GPU that is too old the second.

@@ -24,6 +24,12 @@ struct Queue {
   std::function<char*(size_t bytes)> allocate;
 };
 
+// What a device offers a kernel.
+struct Capacity {
+  int multiprocessors;
+  size_t shared_bytes;  // for one block
+};
+
 // Null to avoid bad problems. Otherwise it starts at INT64_MAX, and falls to the least
 // kStatuses * index + status of a problem that failed.
 using FailureWord = unsigned long long;

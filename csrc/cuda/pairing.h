@@ -1,14 +1,16 @@
 // A matching that is under way, with its column prices, and the passes that give it a start.
 //
 // Lane l owns columns l, l + lanes and so on, and keeps their state to itself. So a step is one
-// load of a row, straight from the caller's array, and at most one reduction.
+// load of a row, from the caller's array or a staged copy, and at most one reduction.
 //
 // From zero prices, the columns that end unmatched keep the highest price, as they must. Any other
 // start needs every column to be matched, so the columns that are to spare go to an imagined row of
 // zeros. They all have one price, which is the highest.
 #pragma once
 
-#include "cuda/problems.h"
+#include <type_traits>
+
+#include "cuda/staging.h"
 
 namespace occrl::cuda {
 
@@ -75,11 +77,12 @@ struct SearchState {
         tag(memory, cols, lanes) {}
 };
 
-template <class Real, class Stored, class Shape, class Group, class Reading>
+// Costs is Matrix or StagedMatrix.
+template <class Real, class Stored, class Shape, class Group, class Costs, class Reading>
 class Pairing {
  public:
   // `cost` has at least one row, and no fewer columns. `ceiling` is its highest finite cost.
-  OCCRL_DEVICE Pairing(Group& group, Arena memory, const Matrix& cost, Reading read, Real ceiling,
+  OCCRL_DEVICE Pairing(Group& group, Arena memory, const Costs& cost, Reading read, Real ceiling,
                        Partners partners)
       : group_(group),
         cost_(cost),
@@ -94,20 +97,20 @@ class Pairing {
   static constexpr uint32_t kTurn = kMaxLongSide, kTaken = 1u << 29, kScanned = 1u << 30,
                             kExcluded = 1u << 31;
 
-  // Matches the waiting rows that need no search. With `may_reprice` it then prepares for the rest,
-  // in a fixed number of passes, and returns whether that changed the prices from zero.
-  OCCRL_DEVICE bool start(bool may_reprice) {
+  // Matches the waiting rows that need no search. The `first` start of a problem then prepares for
+  // the rest, in a fixed number of passes, and returns whether that changed the prices from zero.
+  OCCRL_DEVICE bool start(bool first) {
     for_columns([&](int slot, int col) {
       const bool open = col < cost_.cols && partners_.row_of_col[col] < 0;
       state_.tag.set(slot, col, open ? col : kExcluded);
       state_.price.set(slot, col, 0);
     });
     spare_price_ = kInf<Real>;
-    const Claims claims = claim_cheapest();
+    const Claims claims = claim_at_zero_prices(first);
     const bool worth_raising = claims.rows == cost_.cols && claims.lost > claims.rows / 8 + 2;
     // A few rows among many columns are searched in fewer steps than the estimates take.
     bool crowded = claims.crowded() && (claims.rows >= 64 || 2 * claims.rows >= cost_.cols);
-    bool reprice = may_reprice && (crowded || worth_raising);
+    bool reprice = first && (crowded || worth_raising);
     // On a plateau a search ends at once, but only while the free columns share the highest price.
     reprice = reprice && 2 * group_.sum(claims.at_ceiling) <= 1.0 * claims.rows * cost_.cols;
     for (int attempt = 0; attempt < 2 && reprice && crowded; ++attempt) {
@@ -139,21 +142,21 @@ class Pairing {
   OCCRL_DEVICE void for_costs(RowOf row_of, Visit visit) const {
     count_step();
     for (int first = 0; first < Shape::slots(cost_.cols, group_.size()); first += kLoads) {
-      const char* cells[kLoads];
+      decltype(cost_.cell(0, 0)) cells[kLoads];
       OCCRL_UNROLL
       for (int k = 0; k < kLoads; ++k) {
         const int col = column(first + k);
         cells[k] = cost_.cell(row_of(k, col), lesser(col, cost_.cols - 1));
       }
       Stored values[kLoads];
-      load(cost_.dtype, cells, values);
+      load(cost_, cells, values);
       OCCRL_UNROLL
       for (int k = 0; k < kLoads; ++k) visit(k, column(first + k), read_(values[k]));
     }
   }
 
   Group& group_;
-  Matrix cost_;
+  Costs cost_;
   const Reading read_;
   const Real ceiling_;
   Partners partners_;
@@ -179,24 +182,67 @@ class Pairing {
     Claims claims;
     group_.barrier();
     for (int row = 0; row < cost_.rows; ++row) {
-      if (partners_.col_of_row[row] != kWaiting) continue;
-      Tagged<Real> cheapest;
-      for_costs([row](int, int) { return row; },
-                [&](int slot, int col, Real value) {
-                  const uint32_t tag = state_.tag.get(slot, col);
-                  const Real margin = value - state_.price.get(slot, col);
-                  cheapest.offer(tag < kScanned ? margin : kInf<Real>, tag);
-                  claims.at_ceiling += (tag < kScanned) & (value == ceiling_);
-                });
-      cheapest = group_.least(cheapest);
-      if (group_.lane() == 0) state_.margin.set(row, cheapest.value);
-      if (cheapest.value == kInf<Real>) continue;
-      ++claims.rows;
-      claims.lost += cheapest.tag >= kTaken;
-      if (cheapest.tag < kTaken) give(cheapest.tag, row);
+      if (partners_.col_of_row[row] == kWaiting) claim(row, claims);
     }
     group_.barrier();
     return claims;
+  }
+
+  OCCRL_DEVICE void claim(int row, Claims& claims) {
+    Tagged<Real> cheapest;
+    for_costs([row](int, int) { return row; },
+              [&](int slot, int col, Real value) {
+                const uint32_t tag = state_.tag.get(slot, col);
+                const Real margin = value - state_.price.get(slot, col);
+                cheapest.offer(tag < kScanned ? margin : kInf<Real>, tag);
+                claims.at_ceiling += (tag < kScanned) & (value == ceiling_);
+              });
+    cheapest = group_.least(cheapest);
+    if (group_.lane() == 0) state_.margin.set(row, cheapest.value);
+    if (cheapest.value == kInf<Real>) return;
+    ++claims.rows;
+    claims.lost += cheapest.tag >= kTaken;
+    if (cheapest.tag < kTaken) give(cheapest.tag, row);
+  }
+
+  // With staged costs, the rows of an `untouched` problem look for their columns all at once. They
+  // still take them in order, so the outcome is that of `claim_cheapest`. Only a row with a tie
+  // needs a step of its own, to learn which of its columns is free by then.
+  OCCRL_DEVICE Claims claim_at_zero_prices([[maybe_unused]] bool untouched) {
+    if constexpr (std::is_same_v<Costs, StagedMatrix>) {
+      if (untouched) {
+        const Span<int> wanted = state_.via;
+        const int at_ceiling = find_cheapest(group_, cost_, ceiling_, state_.margin, wanted);
+        group_.barrier();
+        Claims claims;
+        for (int row = 0; row < cost_.rows; ++row) {
+          if (const int col = wanted[row]; col == kTied) {
+            claim(row, claims);
+          } else {
+            ++claims.rows;
+            give_if_free(col, row);
+          }
+        }
+        const int lost = claims.rows - count_taken();
+        group_.barrier();
+        return {claims.rows, lost, at_ceiling};
+      }
+    }
+    return claim_cheapest();
+  }
+
+  OCCRL_DEVICE int count_taken() {
+    int own = 0;
+    for_columns([&](int slot, int col) { own += (state_.tag.get(slot, col) & kTaken) != 0; });
+    return group_.fold(own, std::plus<int>());
+  }
+
+  OCCRL_DEVICE void give_if_free(int chosen, int row) {
+    for_columns([&](int slot, int col) {
+      if (state_.tag.get(slot, col) != static_cast<uint32_t>(chosen)) return;
+      state_.tag.set(slot, col, col | kTaken);
+      partners_.row_of_col.set(col, row);
+    });
   }
 
   OCCRL_DEVICE void give(int chosen, int row) {

@@ -71,6 +71,11 @@ OCCRL_DEVICE void load(DType dtype, const char* const (&cells)[N], Stored (&valu
   }
 }
 
+template <class Stored, int N>
+OCCRL_DEVICE void load(const Matrix& cost, const char* const (&cells)[N], Stored (&values)[N]) {
+  load(cost.dtype, cells, values);
+}
+
 template <class Stored>
 OCCRL_DEVICE Stored load_one(DType dtype, const char* cell) {
   const char* const cells[] = {cell};

@@ -8,9 +8,9 @@
 
 namespace occrl::cuda {
 
-template <class Real, class Stored, class Shape, class Group, class Reading>
-class ShortestPaths : public Pairing<Real, Stored, Shape, Group, Reading> {
-  using Base = Pairing<Real, Stored, Shape, Group, Reading>;
+template <class Real, class Stored, class Shape, class Group, class Costs, class Reading>
+class ShortestPaths : public Pairing<Real, Stored, Shape, Group, Costs, Reading> {
+  using Base = Pairing<Real, Stored, Shape, Group, Costs, Reading>;
   using Base::for_columns, Base::for_costs, Base::kTurn, Base::kTaken, Base::kScanned,
       Base::kExcluded, Base::group_, Base::cost_, Base::partners_, Base::state_, Base::spare_price_;
 

@@ -49,7 +49,7 @@ def _edited_kernels(compile_emulator, emulate, tmp_path):
         ("divergence", "divergence: "),
     ],
 )
-@pytest.mark.parametrize("cols", [5, 20, 100, 300, 3000])
+@pytest.mark.parametrize("cols", [5, 20, 100, 300, 1100, 3000])
 def test_a_planted_bug_is_caught_in_every_group(bug, report, cols, monkeypatch):
     cost = torch.rand(2, 4, cols, generator=torch.Generator().manual_seed(0))
     cost[..., 1] -= 1  # Rows compete for this column, so that there are searches.

@@ -1,5 +1,7 @@
 """What only a real GPU shows: streams, devices, graphs and waits."""
 
+import subprocess
+import sys
 from contextlib import contextmanager
 
 import pytest
@@ -15,6 +17,7 @@ AVOID = {"on_invalid": "avoid"}
 CALLS = {
     "tiny": lambda x, _: hungarian(x.view(-1, 4, 4), **AVOID),
     "block": lambda x, _: hungarian(x.view(1, 192, 256), **AVOID),
+    "staged over 48 KB": lambda x, _: hungarian(x.view(4, 256, 48), **AVOID),
     "workspace": lambda x, _: hungarian(x.view(2, 6, 4096), **AVOID),
     "device counts": lambda x, n: hungarian(x.view(6, 256, 32), num_cols=n, **AVOID),
     "host counts": lambda x, _: hungarian(x.view(3, 256, 64), num_cols=[5, 0, 64], **AVOID),
@@ -101,6 +104,21 @@ def test_a_second_gpu_is_used_and_the_current_one_kept(call):
     result = call(*inputs(0, "cuda:1"))
     assert (result.device.index, torch.cuda.current_device()) == (1, 0)
     assert torch.equal(result.cpu(), call(*inputs(0)).cpu())
+
+
+def test_a_graph_can_capture_the_first_staged_launch():
+    """That launch asks for more shared memory, once in a process."""
+    script = """if True:
+        import torch
+        from occrl import hungarian
+        cost, graph = torch.rand(4, 256, 48, device="cuda"), torch.cuda.CUDAGraph()
+        hungarian(cost[:, :4, :4])
+        with torch.cuda.graph(graph):
+            cols = hungarian(cost, on_invalid="avoid")
+        graph.replay()
+        assert torch.equal(cols, hungarian(cost))
+    """
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 @pytest.mark.parametrize(
