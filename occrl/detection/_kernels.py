@@ -101,7 +101,7 @@ def match(
     starts: Any = targets.starts
     counts = targets.counts
     if queue and starts is not None:
-        starts = queue.kernels.upload(queue, starts)
+        starts = queue.upload_words(starts)
     elif queue and counts is not None and counts.is_cpu:
         counts = queue.upload(counts.long().numpy())
     elif counts is not None:
@@ -123,7 +123,7 @@ def match(
     if not queue:
         array = np.empty(shape, np.int64)
         return array, core.match_detections(call, tensor_threads(None), array)
-    result = torch.empty(shape, dtype=torch.int64, device=device)
+    result = queue.empty(shape, torch.int64)
 
     def launch(failure: int | None) -> None:
         core.queue_detections(queue, call, result.data_ptr(), failure)
@@ -134,9 +134,11 @@ def match(
 def _placed(tensor: Tensor, gpu: torch.device | None) -> Tensor:
     if gpu is None:
         return tensor if tensor.is_cpu else tensor.cpu()
-    return tensor.to(gpu, non_blocking=gpu.type != "cpu")
+    return tensor if tensor.device == gpu else tensor.to(gpu, non_blocking=gpu.type != "cpu")
 
 
 def _floats(tensor: Tensor, gpu: torch.device | None) -> Tensor:
     tensor = _placed(tensor, gpu)
-    return tensor.resolve_neg() if tensor.dtype in _FLOATS else tensor.float()
+    if tensor.dtype not in _FLOATS:
+        return tensor.float()
+    return tensor.resolve_neg() if tensor.is_neg() else tensor

@@ -23,8 +23,9 @@ def match_padded(
         counts = torch.tensor(counts, device="cpu")
     tensors = logits, boxes, labels, target_boxes, counts
     _check(*tensors, groups)
-    run = _op if needs_dispatch(*tensors) else _match
-    return run(
+    if not needs_dispatch(*tensors):
+        return _match(*tensors, groups, *costs)
+    return _op(
         logits.detach(), boxes.detach(), labels, target_boxes.detach(), counts, groups, *costs
     )
 
@@ -67,7 +68,7 @@ def _match(
     costs = Costs(class_cost, bbox_cost, giou_cost, focal, alpha, gamma).checked()
     targets = Targets(labels, target_boxes, labels.shape[1], counts=counts)
     result, _ = match(logits, boxes, targets, groups, costs, core.OnInvalid.avoid, wait=False)
-    return torch.as_tensor(result, device=logits.device)
+    return result if isinstance(result, Tensor) else torch.as_tensor(result, device=logits.device)
 
 
 @torch.library.custom_op("occrl::detr_match", mutates_args=())

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import warnings
+from collections import defaultdict
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import torch
@@ -13,7 +14,7 @@ from torch import Tensor
 from ._backend import PACKAGE, core
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Sequence
 
     from numpy.typing import NDArray
 
@@ -23,6 +24,10 @@ _FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 _NO_FAILURE = 2**63 - 1
 # float64 does not hold every value of these.
 WIDE_INTEGERS = (torch.int64, torch.uint64)
+# Failure words that no kernel is using, and that still hold _NO_FAILURE. A new one takes a launch.
+_idle_words: defaultdict[torch.device, list[Tensor]] = defaultdict(list)
+
+_T = TypeVar("_T")
 
 
 class Queue:
@@ -31,35 +36,57 @@ class Queue:
     Torch reuses that memory only for later work on the same stream, so it may be freed at once.
     """
 
-    def __init__(self, kernels: CudaKernels, tensor: Tensor, stream: int) -> None:
+    def __init__(
+        self, kernels: CudaKernels, tensor: Tensor, stream: int, is_current: bool = True
+    ) -> None:
+        """`is_current` says that the tensor's device is torch's current one."""
         self.kernels = kernels
         self.device = tensor.device
         self.index = tensor.get_device()
         self.stream = stream
+        self._is_current = is_current
         self._borrowed: list[Tensor] = []
 
+    def empty(self, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+        # torch parses a shape in half the time when it is named.
+        return torch.empty(size=shape, dtype=dtype, device=self.device)
+
     def allocate(self, size: int) -> int:
-        self._borrowed.append(torch.empty(size, dtype=torch.uint8, device=self.device))
+        self._borrowed.append(self.empty((size,), torch.uint8))
         return self._borrowed[-1].data_ptr()
 
+    def upload_words(self, words: NDArray[np.int64]) -> int:
+        """The address of a contiguous array's copy. Unlike torch's copy, this never waits."""
+        return self._with_device(self.kernels.upload, self, words)
+
     def upload(self, array: NDArray[Any]) -> Tensor:
-        """An int64 or float64 array on the device. Unlike torch's copy, this never waits."""
-        with torch.cuda.device(self.index):
-            self.kernels.upload(self, array.ravel().view(np.int64))
+        """An int64 or float64 array as a tensor on the device, without waiting."""
+        self.upload_words(array.ravel().view(np.int64))
         return self._borrowed[-1].view(getattr(torch, array.dtype.name)).view(array.shape)
 
     def run(self, launch: Callable[[int | None], None], avoid: bool) -> Failure | None:
         """Calls `launch(failure word)`. Unless `avoid`, waits for the first problem that failed."""
-        with torch.cuda.device(self.index):
-            if avoid:
-                launch(None)
-                return None
+        if avoid:
+            self._with_device(launch, None)
+            return None
+        idle = _idle_words[self.device]
+        try:
+            word = idle.pop()
+        except IndexError:
             word = torch.full((), _NO_FAILURE, dtype=torch.int64, device=self.device)
-            launch(word.data_ptr())
+        self._with_device(launch, word.data_ptr())
         if (packed := int(word)) == _NO_FAILURE:
+            idle.append(word)  # Reading it waited for the kernel, so any stream may use it next.
             return None
         index, status = divmod(packed, self.kernels.STATUSES)
         return core.Status(status), index
+
+    def _with_device(self, call: Callable[..., _T], *arguments: object) -> _T:
+        """A launch makes its device the current one, so another must be restored after it."""
+        if self._is_current:
+            return call(*arguments)
+        with torch.cuda.device(self.index):
+            return call(*arguments)
 
 
 def queue_for(tensor: Tensor, avoid: bool) -> Queue | None:
@@ -71,7 +98,9 @@ def queue_for(tensor: Tensor, avoid: bool) -> Queue | None:
         if not avoid:
             _warn_once(index)
         return None
-    return Queue(core.cuda, tensor, torch.cuda.current_stream(index).cuda_stream)
+    # The public torch.cuda.current_stream builds an object. This is what compiled graphs call.
+    stream = torch._C._cuda_getCurrentRawStream(index)
+    return Queue(core.cuda, tensor, stream, index == torch.cuda.current_device())
 
 
 @cache
@@ -94,7 +123,7 @@ def _warn_once(index: int) -> None:
 def readable(cost: Tensor) -> Tensor:
     """`cost` itself if the kernels read its dtype, and otherwise its values in a wider one."""
     if cost.dtype in _FLOATS:
-        return cost.resolve_neg()
+        return cost.resolve_neg() if cost.is_neg() else cost
     return cost.float() if cost.is_floating_point() else cost.double()
 
 

@@ -32,6 +32,8 @@ if TYPE_CHECKING:
 FEW_PROBLEMS = 4
 LARGE_SIDE = 256
 
+_COUNT_DTYPES = (torch.int64, torch.int32)
+
 
 def suits(count: int, short_side: int, long_side: int, avoid: bool) -> bool:
     """Whether `count` problems of at most this size are matched on the GPU."""
@@ -45,17 +47,18 @@ def solve(
     queue: Queue, cost: Tensor, num_rows: Any, num_cols: Any, settings: Settings, inverse: bool
 ) -> tuple[Tensor, Tensor | None]:
     """Each row's column and, if `inverse`, each column's row."""
-    leading, origin = cost.shape[:-2], None
-    rows = _counts("num_rows", num_rows, leading, queue)
-    cols = _counts("num_cols", num_cols, leading, queue)
+    shape = tuple(cost.shape)
+    leading, origin = shape[:-2], None
+    rows = None if num_rows is None else _counts("num_rows", num_rows, leading, queue)
+    cols = None if num_cols is None else _counts("num_cols", num_cols, leading, queue)
     if cost.dtype in WIDE_INTEGERS:
         cost, origin = towards_zero(cost, _padding(cost, rows, cols, queue))
     cost = readable(cost)
     if settings.limit is not None:
         origins = None if origin is None else in_two_floats(origin)
         settings = settings._replace(limit=_limits(settings, leading, origins, queue))
-    col_of_row = cost.new_empty(cost.shape[:-1], dtype=torch.int64)
-    row_of_col = col_of_row.new_empty((*leading, cost.shape[-1])) if inverse else None
+    col_of_row = queue.empty(shape[:-1], torch.int64)
+    row_of_col = queue.empty((*leading, shape[-1]), torch.int64) if inverse else None
 
     def launch(failure: int | None) -> None:
         counts = _on_device(rows, queue), _on_device(cols, queue)
@@ -63,7 +66,7 @@ def solve(
         queue.kernels.hungarian(queue, view(cost), *counts, _viewed(settings), *outputs, failure)
 
     if failure := queue.run(launch, avoid=settings.avoid):
-        raise host.failure_error(failure, cost.shape, rows, cols)
+        raise host.failure_error(failure, shape, rows, cols)
     return col_of_row, row_of_col
 
 
@@ -101,7 +104,8 @@ def _address(tensor: Tensor | None) -> int | None:
 
 
 def _viewed(settings: Settings) -> Settings:
-    return settings._replace(limit=view(settings.limit)) if settings.has_limits else settings
+    limit = settings.limit
+    return settings._replace(limit=view(limit)) if isinstance(limit, Tensor) else settings
 
 
 def _limits(
@@ -138,10 +142,14 @@ def _padding(cost: Tensor, rows: Any, cols: Any, queue: Queue) -> Tensor | None:
     return padding
 
 
-def _counts(name: str, counts: Any, leading: Sequence[int], queue: Queue) -> Any:
+def _counts(name: str, counts: Any, leading: tuple[int, ...], queue: Queue) -> Any:
     """One count for each problem: a tensor if they are on a device, and otherwise an array."""
-    if not isinstance(counts, Tensor) or counts.device.type != queue.device.type:
-        return count_array(name, counts, tuple(leading))
+    if not isinstance(counts, Tensor):
+        return count_array(name, counts, leading)
+    if counts.device == queue.device and counts.dtype in _COUNT_DTYPES and counts.shape == leading:
+        return counts
+    if counts.device.type != queue.device.type:
+        return count_array(name, counts, leading)
     check_count_tensor(name, counts, leading)
     dtype = torch.int32 if counts.dtype == torch.int32 else torch.int64
     return counts.to(queue.device, dtype).expand(leading)
@@ -152,5 +160,4 @@ def _on_device(counts: Any, queue: Queue) -> Source | None:
         return None
     if isinstance(counts, Tensor):
         return view(counts)
-    address = queue.kernels.upload(queue, counts)
-    return address, core.DType.int64, (counts.size,), (1,)
+    return queue.upload_words(counts), core.DType.int64, (counts.size,), (1,)

@@ -35,12 +35,15 @@ def needs_dispatch(*tensors: torch.Tensor | None) -> bool:
 
     Plain eager calls skip the dispatcher, which costs more than a small problem does.
     """
+    if torch.compiler.is_compiling():
+        return True
+    for tensor in tensors:
+        if tensor is not None and (type(tensor) is not torch.Tensor or tensor.is_meta):
+            return True
     return (
-        torch.compiler.is_compiling()
-        or torch._C._are_functorch_transforms_active()
+        torch._C._are_functorch_transforms_active()
         or torch._C._len_torch_dispatch_stack() > 0
         or torch.jit.is_tracing()
-        or any(t is not None and (type(t) is not torch.Tensor or t.is_meta) for t in tensors)
     )
 
 

@@ -1,5 +1,7 @@
 """The CUDA kernels against the CPU's, in what tests of numpy input do not reach."""
 
+from collections import defaultdict
+from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
@@ -224,6 +226,45 @@ def test_match_offsets(method, device):
     before, offsets = uniform(2, 6, 4, 2).to(device)
     match = match_offsets(before, before + offsets, offsets[:, [2, 0]], method=method)
     assert match.source.tolist() == match.target.tolist() == [[2, 0]] * 6
+
+
+def test_a_failure_word_is_reused_until_it_is_written(device, monkeypatch):
+    good = torch.eye(2, device=device)
+    bad, made, full = good * torch.nan, [], torch.full
+    monkeypatch.setattr(_cuda, "_idle_words", defaultdict(list))
+    monkeypatch.setattr(torch, "full", lambda *a, **k: made.append(a) or full(*a, **k))
+    for words in (1, 2):
+        assert hungarian(good).tolist() == hungarian(good).tolist() == [1, 0]
+        with pytest.raises(ValueError, match="invalid numeric entries"):
+            hungarian(bad)
+        assert len(made) == words
+
+
+def test_calls_that_overlap_have_their_own_failure_words(emulator, emulate):
+    emulate(emulator)
+    queue, words = _cuda.Queue(emulator, torch.eye(2), 0), []
+    hungarian(torch.eye(2))
+    queue.run(lambda word: (words.append(word), queue.run(words.append, False)), False)
+    assert len(set(words)) == 2
+
+
+@pytest.mark.parametrize("is_current", [True, False])
+def test_the_device_is_switched_only_if_it_is_not_current(is_current, emulator, monkeypatch):
+    switches = []
+
+    @contextmanager
+    def switch(index):
+        switches.append(index)
+        yield
+
+    monkeypatch.setattr(torch.cuda, "device", switch)
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: -1 if is_current else 0)
+    monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda _: 0, raising=False)
+    monkeypatch.setattr(torch.Tensor, "is_cuda", True, raising=False)
+    monkeypatch.setattr(_cuda, "obstacle", lambda _: "")
+    monkeypatch.setattr(core, "cuda", emulator)
+    assert hungarian(torch.eye(2)).tolist() == [1, 0]
+    assert switches == ([] if is_current else [-1])
 
 
 def test_a_build_without_cuda_says_so_once(monkeypatch):
