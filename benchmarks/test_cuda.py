@@ -1,5 +1,6 @@
 """The CUDA matchers beside their peers. A time runs from the Python call to an idle GPU."""
 
+import time
 from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
@@ -8,9 +9,12 @@ from typing import Any
 import pytest
 import scipy.optimize
 import torch
+from detections import random_batch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from occrl import double_matching, hungarian, relaxed_double_matching
+from occrl.detection import DetrMatcher
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 each_kind = pytest.mark.parametrize("kind", ["uniform", "Euclidean"])
@@ -21,6 +25,14 @@ DOUBLE_SOLVERS: dict[str, Callable[..., Any]] = {
     "lp": partial(double_matching, method="lp"),
     "relaxed": relaxed_double_matching,
 }
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _warm_gpu() -> None:
+    """An idle GPU has lowered its clocks, which would slow the first row."""
+    square, end = torch.rand(2048, 2048).cuda(), time.perf_counter() + 2
+    while time.perf_counter() < end:
+        square.mm(square).sum().item()
 
 
 def make_costs(kind: str, batch: int, rows: int, cols: int) -> Tensor:
@@ -59,7 +71,8 @@ def title(work: str) -> str:
         ((4096, 4, 5), None),
         ((1024, 32, 32), None),
         ((256, 100, 100), None),
-        ((208, 300, 100), 2),
+        ((208, 300, 100), 5),
+        ((96, 900, 50), 5),
         ((208, 300, 300), 2),
         ((16, 8400, 30), None),
     ],
@@ -124,6 +137,41 @@ def test_detr(compare: Compare, queries: int, kind: str) -> None:
         f"96 × {queries} × (1 to 50), {kind}",
         finished(ours, 96),
         {"copy and scipy": finished(loop, 96)},
+        target=20,
+    )
+
+
+def test_detr_matcher(compare: Compare) -> None:
+    """From an untrained detector's outputs. transformers' matcher takes one layer at a time."""
+    loss = pytest.importorskip(
+        "transformers.loss.loss_for_object_detection", reason="its peer, transformers, is missing"
+    )
+    layers, images, queries = 6, 16, 300
+    outputs, targets = random_batch(layers * images, queries, 50, "cuda")
+    logits, boxes = (
+        outputs[key].unflatten(0, (layers, images)) for key in ("logits", "pred_boxes")
+    )
+    targets = targets[:images]
+    labels, target_boxes = (
+        pad_sequence([target[key] for target in targets], batch_first=True)
+        for key in ("class_labels", "boxes")
+    )
+    counts = torch.tensor([len(target["boxes"]) for target in targets]).cuda()
+    ours = partial(DetrMatcher().padded, logits, boxes, labels, target_boxes, counts)
+    matcher = loss.HungarianMatcher(1, 5, 2)
+    each_layer = [{"logits": x, "pred_boxes": y} for x, y in zip(logits, boxes, strict=True)]
+
+    def theirs() -> list[tuple[Tensor, Tensor]]:
+        return [pair for layer in each_layer for pair in matcher(layer, targets)]
+
+    rows = zip(ours().flatten(0, 1).cpu(), theirs(), strict=True)
+    same = torch.cat([row[own_queries] == own_targets for row, (own_queries, own_targets) in rows])
+    assert same.float().mean() > 0.99, "only the rounding of near ties may differ"
+    compare(
+        title("DetrMatcher.padded"),
+        f"{layers} layers of {images} × {queries} queries, 1 to 50 targets",
+        finished(ours, 1),
+        {"transformers": finished(theirs, 1)},
         target=20,
     )
 
