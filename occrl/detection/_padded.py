@@ -24,7 +24,7 @@ def match_padded(
     tensors = logits, boxes, labels, target_boxes, counts
     _check(*tensors, groups)
     if not needs_dispatch(*tensors):
-        return _match(*tensors, groups, *costs)
+        return _match(logits, boxes, labels, target_boxes, counts, groups, *costs)
     return _op(
         logits.detach(), boxes.detach(), labels, target_boxes.detach(), counts, groups, *costs
     )
