@@ -45,7 +45,7 @@ def triton_obstacle(device: torch.device) -> str:
 
 @cache
 def _warn_once(cause: str) -> None:
-    message = f"slot attention on the GPU uses plain torch, because {cause}; pass fused=False to choose that"
+    message = f"slot attention uses plain torch on this GPU, as with fused=False: {cause}"
     warnings.warn(message, RuntimeWarning, stacklevel=2)
 
 

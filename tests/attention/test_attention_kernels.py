@@ -123,7 +123,7 @@ def check_strides(backend):
 def perturbed(module):
     """A fresh layer norm is the identity, which would hide mistakes."""
     for parameter in module.parameters():
-        parameter.data += 0.1 * torch.randn_like(parameter)
+        parameter.data += min(0.1, 0.8 * parameter.shape[-1] ** -0.5) * torch.randn_like(parameter)
     return module
 
 
@@ -134,18 +134,22 @@ def module_results(module, inputs, start, **options):
     return results_and_gradients({"slots": slots, "attention": attention}, leaves)
 
 
-def check_module(backend, slots, length, dim, frozen, bias=False):
+def check_module(
+    backend, slots, length, dim, frozen, bias=False, hidden=16, by_layers=False, judge=None
+):
     """Weights stay in float32 beside half-precision inputs, as they do under autocast."""
     precise = torch.promote_types(backend.dtype, torch.float32)
-    module = perturbed(SlotAttention(slots, dim, hidden_dim=16, bias=bias))
+    module = perturbed(SlotAttention(slots, dim, hidden_dim=hidden, bias=bias))
+    if by_layers:
+        module.gru.register_forward_hook(lambda *_: None)
     module.to(backend.device, precise)
-    textbook = reference.TextbookSlotAttention(dim, hidden_dim=16, bias=bias)
+    textbook = reference.TextbookSlotAttention(dim, hidden_dim=hidden, bias=bias)
     textbook.to(backend.device, torch.float64)
     textbook.load_state_dict(module.state_dict())
     # The offset would ruin a variance that was taken from the mean of the squares.
     inputs = (backend.randn(2, length, dim) + 30).detach().requires_grad_(not frozen)
     start = torch.randn(2, slots, dim).to(backend.device, precise).requires_grad_()
-    backend.assert_close(
+    (judge or backend).assert_close(
         module_results(module, inputs, start, return_attention=True),
         module_results(textbook, inputs.double(), start.double()),
         slack=4,
@@ -205,9 +209,48 @@ def check_padding_and_extra_channels(backend, monkeypatch):
     backend.assert_close(actual, exact, slack=4)
 
 
+def check_padding(backend, implicit):
+    """The oracle sees each item's own inputs. The first item has none, and so no values' bias."""
+    precise = torch.promote_types(backend.dtype, torch.float32)
+    module = perturbed(SlotAttention(3, 10, iters=2, hidden_dim=8, bias=True, implicit=implicit))
+    mask = ragged_mask(2, 40, backend.device)
+    inputs = backend.randn(2, 40, 10)
+    inputs.data[~mask] = torch.nan
+    start = torch.randn(2, 3, 10).to(backend.device, precise).requires_grad_()
+    textbook = reference.TextbookSlotAttention(10, iters=1, hidden_dim=8, bias=True).double()
+    textbook.to(backend.device).load_state_dict(module.to(backend.device, precise).state_dict())
+
+    def one_round(slots):
+        items = zip(exact_inputs, mask, slots, strict=True)
+        return torch.cat([textbook(x[present][None], own[None])[0] for x, present, own in items])
+
+    def gradients(slots, model, x):
+        weights = {name: p for name, p in model.named_parameters() if not name.startswith("slots_")}
+        return results_and_gradients({"slots": slots}, {"inputs": x, "start": start} | weights)
+
+    exact_inputs = inputs.double()
+    settled = one_round(start.double())
+    if implicit:
+        settled = settled.detach() + (start - start.detach())
+    backend.assert_close(
+        gradients(module(inputs, slots=start, mask=mask), module, inputs),
+        gradients(one_round(settled), textbook, exact_inputs),
+        slack=4,
+    )
+
+
 MODULES = pytest.mark.parametrize(
-    ("slots", "length", "dim", "frozen"), [(3, 70, 13, False), (9, 33, 64, False), (2, 40, 8, True)]
+    "case",
+    [
+        {"slots": 3, "length": 70, "dim": 13, "frozen": False, "bias": True},
+        {"slots": 3, "length": 70, "dim": 13, "frozen": False, "bias": True, "by_layers": True},
+        {"slots": 9, "length": 33, "dim": 64, "frozen": False, "hidden": 130},
+        {"slots": 2, "length": 40, "dim": 8, "frozen": True},
+        {"slots": 2, "length": 40, "dim": 8, "frozen": True, "by_layers": True},
+    ],
+    ids=lambda case: "-".join(map(str, case.values())),
 )
+WIDTHS = pytest.mark.parametrize("dim", [32, 128, 192, 256])
 
 FLAT_ROWS = pytest.mark.parametrize("spread", [0, 0.01])
 
@@ -231,8 +274,16 @@ class TestCpp:
         check_strides(cpp)
 
     @MODULES
-    def test_module_matches_the_textbook(self, cpp, slots, length, dim, frozen):
-        check_module(cpp, slots, length, dim, frozen)
+    def test_module_matches_the_textbook(self, cpp, case):
+        check_module(cpp, **case)
+
+    @WIDTHS
+    def test_module_at_each_width(self, cpp, dim):
+        check_module(cpp, 11, 20, dim, frozen=False, hidden=128)
+
+    @pytest.mark.parametrize("implicit", [False, True])
+    def test_padding(self, cpp, implicit):
+        check_padding(cpp, implicit)
 
     @FLAT_ROWS
     def test_flat_rows_far_from_zero(self, cpp, spread):
@@ -271,15 +322,45 @@ class TestTriton:
         check_strides(triton)
 
     @MODULES
-    def test_module_matches_the_textbook(self, triton, slots, length, dim, frozen):
-        check_module(triton, slots, length, dim, frozen)
+    def test_module_matches_the_textbook(self, triton, case):
+        check_module(triton, **case)
+
+    @WIDTHS
+    @pytest.mark.parametrize("triton", ["float32", "bfloat16"], indirect=True)
+    def test_module_at_each_width(self, triton, dim):
+        check_module(triton, 7, 20, dim, frozen=False, hidden=128)
+
+    @pytest.mark.parametrize("implicit", [False, True])
+    def test_padding(self, triton, implicit):
+        check_padding(triton, implicit)
+
+    @pytest.mark.parametrize("triton", ["float16", "bfloat16"], indirect=True)
+    @pytest.mark.parametrize("by_layers", [False, True])
+    def test_autocast_rounds_float32_inputs_once(self, triton, by_layers, monkeypatch):
+        from occrl.attention import _triton
+
+        launch, read = _triton._launch, set()
+
+        def record(kernel, *where, **arguments):
+            if "span" in arguments:
+                read.add(arguments["keys"].dtype)
+            launch(kernel, *where, **arguments)
+
+        monkeypatch.setattr(_triton, "_launch", record)
+        with torch.autocast(triton.device, triton.dtype):
+            rough = triton._replace(dtype=torch.float32)
+            check_module(rough, 3, 70, 13, frozen=False, by_layers=by_layers, judge=triton)
+        assert read == {triton.dtype}
+
+    @pytest.mark.parametrize("triton", ["float32"], indirect=True)
+    def test_rounds_that_were_recorded_on_the_cpu(self, triton, monkeypatch):
+        """Those leave the inputs' norm to the kernels."""
+        monkeypatch.setattr("occrl.attention._projections.takes_triton", lambda _: False)
+        check_padding_and_extra_channels(triton, monkeypatch)
 
     @FLAT_ROWS
     def test_flat_rows_far_from_zero(self, triton, spread):
         check_flat_rows(triton, spread)
-
-    def test_module_with_biases(self, triton):
-        check_module(triton, 3, 70, 13, frozen=False, bias=True)
 
     def test_padding_and_extra_channels(self, triton, monkeypatch):
         check_padding_and_extra_channels(triton, monkeypatch)

@@ -68,8 +68,8 @@ def with_doubling_weight(layer):
     layer.weight = nn.Parameter(layer.weight.detach().as_subclass(Doubling))
 
 
-# The module would read these three layers' weights, so each gets every change.
-READ = "norm_inputs", "to_k", "to_v"
+# The module would read these layers' weights, so each gets every change.
+READ = "norm_inputs", "to_k", "to_v", "norm_slots", "to_q", "mlp.0", "mlp.1", "mlp.3"
 TO_A_LAYER = {
     "forward hook": lambda m: m.register_forward_hook(lambda _, x, y: y.tanh()),
     "pre-forward hook": lambda m: m.register_forward_pre_hook(lambda _, x: x[0].sin()),
@@ -101,6 +101,18 @@ TO_THE_MODULE = {
     "RMSNorm": replaced(norm_inputs=lambda: nn.RMSNorm(DIM, 1e-5)),
     "no norm": replaced(norm_inputs=nn.Identity, to_k=lambda: nn.Linear(DIM, DIM)),
     "an MLP that mixes slots": replaced(mlp=lambda: nn.Conv1d(3, 3, 1)),
+    "another activation": lambda m: m.mlp.__setitem__(2, nn.GELU()),
+    "a longer MLP": lambda m: m.mlp.append(nn.Tanh()),
+    "a wider MLP": replaced(
+        mlp=lambda: nn.Sequential(
+            nn.LayerNorm(DIM, 0.3), nn.Linear(DIM, 9), nn.ReLU(), nn.Linear(9, DIM)
+        )
+    ),
+    "other eps": replaced(norm_slots=lambda: nn.LayerNorm(DIM, 0.5)),
+    "no eps": replaced(norm_slots=lambda: nn.LayerNorm(DIM, 0)),
+    "GRU without bias": replaced(gru=lambda: nn.GRUCell(DIM, DIM, bias=False)),
+    "pruned GRU": lambda m: prune.l1_unstructured(m.gru, "weight_hh", 0.5),
+    "all frozen": lambda m: m.requires_grad_(False),
     "hooked GRU": lambda m: m.gru.register_forward_hook(lambda _, x, y: 2 * y),
 }
 
@@ -142,7 +154,7 @@ def test_a_change_to_a_layer_acts(device, name):
     for layer in READ:
         for fused in True, False:
             pair = built(
-                lambda m, own=layer: TO_A_LAYER[name](getattr(m, own)), device, fused=fused
+                lambda m, own=layer: TO_A_LAYER[name](m.get_submodule(own)), device, fused=fused
             )
             assert_same(*pair, device)
 
@@ -154,7 +166,9 @@ def test_another_layer_acts(device, name):
 
 
 @pytest.mark.parametrize("triton", ["float32"], indirect=True)
-@pytest.mark.parametrize("name", ["subclass", "no norm", "norm without gain"])
+@pytest.mark.parametrize(
+    "name", ["subclass", "no norm", "norm without gain", "a wider MLP", "other eps"]
+)
 def test_another_layer_acts_with_the_triton_kernels(triton, name):
     assert_same(*built(TO_THE_MODULE[name], triton.device), triton.device)
 
@@ -277,13 +291,13 @@ def test_called_layers_take_inputs_of_any_precision_and_autocast(device):
 @pytest.mark.parametrize(
     "name", ["nothing", "keys with a bias", "norm without bias", "norm without gain", "hooked GRU"]
 )
-def test_what_can_be_folded_saves_nothing_as_long_as_the_inputs(name):
+def test_what_can_be_folded_saves_no_copy_of_the_inputs(name):
     module, _ = built(TO_THE_MODULE[name], "cpu", bias=True)
     watch(module.to_k).remove()
     inputs, saved = torch.randn(2, 101, DIM, requires_grad=True), []
     with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t):
         module(inputs)
-    assert {t.data_ptr() for t in saved if t.numel() % 101 == 0} == {inputs.data_ptr()}
+    assert {t.data_ptr() for t in saved if t.shape[1:] == (101, DIM)} == {inputs.data_ptr()}
 
 
 def test_a_misshapen_norm_never_reaches_a_kernel(monkeypatch):
@@ -309,7 +323,10 @@ def test_untouched_layers_are_told_from_others(compiled):
     assert answers(module).tolist() == [False, False, False]
 
 
-@pytest.mark.parametrize(("name", "op"), [("nothing", "_slot_round"), ("LoRA", "slot_attention")])
+@pytest.mark.parametrize(
+    ("name", "op"),
+    [("nothing", "_bind_slots"), ("a longer MLP", "_slot_round"), ("LoRA", "slot_attention")],
+)
 def test_the_compiler_makes_the_same_choice(name, op):
     ours, textbook = built(TO_THE_MODULE[name], "cpu", bias=True)
     ops = set()

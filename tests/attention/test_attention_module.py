@@ -87,13 +87,15 @@ def test_a_forked_child_can_use_threads_after_its_parent():
     assert child.exitcode == 0
 
 
-def test_nothing_as_long_as_the_inputs_is_saved_but_the_inputs(device):
+def test_little_is_saved_beside_the_inputs(device):
+    """A GPU saves them once more, normalised, and the CPU three numbers for each."""
     module = SlotAttention(5, 8).to(device)
     inputs = torch.randn(2, 1009, 8, device=device, requires_grad=True)
     saved = []
     with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t):
         module(inputs, return_attention=True)
-    assert {t.data_ptr() for t in saved if t.numel() % 1009 == 0} == {inputs.data_ptr()}
+    long = [t for t in saved if t.numel() % 1009 == 0 and t.data_ptr() != inputs.data_ptr()]
+    assert sum(t.numel() for t in long) == 2 * 1009 * (3 if device == "cpu" else 8)
 
 
 @pytest.mark.parametrize("implicit", [False, True])

@@ -7,8 +7,13 @@ from torch.autograd.functional import jacobian
 from torch.utils.checkpoint import checkpoint
 
 from occrl.attention import SlotAttention, slot_attention
+from occrl.attention._layout import layout_for
 
 ops = torch.ops.occrl
+# Its advice to turn TF32 on, and what it imports.
+inductors_warnings = pytest.mark.filterwarnings(
+    "ignore:TensorFloat32 tensor cores", "ignore:.*torch.jit.script.*deprecated"
+)
 
 
 def randn(device, *shape):
@@ -48,9 +53,22 @@ def test_the_op_refuses_what_would_mislead_a_kernel():
         ops.slot_attention(q, k.half(), None, None, 1.0, 0.0, False)
 
 
-@pytest.mark.parametrize("implicit", [False, True])
-def test_module_and_function_compile_into_one_graph(device, implicit):
+def test_opcheck_of_the_whole_module(device):
+    x, start = randn(device, 2, 9, 4), randn(device, 2, 3, 4)
+    weights = randn(device, layout_for(4, 5).weight_count)
+    settings = True, 2, 5, torch.float32, torch.float32, 2, True, 1e-8, [1e-5] * 3
+    torch.library.opcheck(ops._bind_slots, (x, start, weights, x[..., 0] > 0, *settings))
+    with pytest.raises(ValueError, match="no kernel takes"):
+        ops._bind_slots(x, start, weights[1:], None, *settings)
+
+
+@inductors_warnings
+@pytest.mark.parametrize(("implicit", "changed"), [(False, False), (True, False), (True, True)])
+def test_module_and_function_compile_into_one_graph(device, implicit, changed):
+    torch.compiler.reset()
     module = SlotAttention(3, 8, iters=2, implicit=implicit).to(device)
+    if changed:
+        module.mlp[2] = torch.nn.GELU()
 
     def loss(inputs, start, mask):
         slots, attention = module(inputs, slots=start, mask=mask, return_attention=True)
@@ -158,10 +176,12 @@ def test_results_may_be_changed_in_place_before_backward(device):
 
 
 class Encoder(torch.nn.Module):
-    def __init__(self, **options):
+    def __init__(self, changed=False, **options):
         super().__init__()
         self.before = torch.nn.Linear(4, 4)
         self.attention = SlotAttention(3, 4, iters=2, hidden_dim=4, **options)
+        if changed:
+            self.attention.mlp[2] = torch.nn.GELU()
 
     def forward(self, inputs, start):
         slots = self.attention(self.before(inputs), slots=start)
@@ -176,15 +196,17 @@ class Encoder(torch.nn.Module):
     [
         (lambda *what: torch.export.export(*what).module(), {}),
         (lambda *what: torch.export.export(*what).module(), {"bias": True, "implicit": True}),
+        (lambda *what: torch.export.export(*what).module(), {"bias": True, "changed": True}),
         (lambda *what: torch.jit.trace(*what, check_trace=False), {}),
     ],
-    ids=["export", "export with options", "trace"],
+    ids=["export", "export with options", "export with another layer", "trace"],
 )
 def test_a_graph_recorded_without_gradients_can_be_run_with_them(record, options):
     model, example = Encoder(**options), (torch.randn(2, 9, 4), torch.randn(2, 3, 4))
     with torch.no_grad():
         recorded = record(model, example)
-    assert "_slot_round" in str(getattr(recorded, "inlined_graph", recorded.graph))
+    op = "_slot_round" if "changed" in options else "_bind_slots"
+    assert op in str(getattr(recorded, "inlined_graph", recorded.graph))
 
     def gradients(module):
         module.zero_grad()
@@ -236,3 +258,28 @@ def test_forward_and_backward_replay_in_a_cuda_graph():
     inputs.data.normal_()
     graph.replay()
     torch.testing.assert_close(captured, step())
+
+
+@pytest.mark.gpu
+@inductors_warnings
+@pytest.mark.parametrize("changed", [False, True])
+def test_reduce_overhead_replays_graphs(changed):
+    from torch._dynamo.utils import counters
+
+    torch.compiler.reset()
+    counters.clear()
+    model = Encoder(changed).cuda()
+    compiled = torch.compile(model, mode="reduce-overhead", fullgraph=True)
+
+    def step(run, *example):
+        model.zero_grad()
+        run(*example).square().sum().backward()
+        return [p.grad.clone() for p in model.parameters() if p.grad is not None]
+
+    # The first call warms up, the second records, and the others replay.
+    for _ in range(4):
+        example = torch.randn(2, 90, 4, device="cuda"), torch.randn(2, 3, 4, device="cuda")
+        torch.compiler.cudagraph_mark_step_begin()
+        found = step(compiled, *example)
+        torch.testing.assert_close(found, step(model, *example), rtol=1e-4, atol=1e-4)
+    assert not counters["inductor"]["cudagraph_skips"]
