@@ -39,8 +39,8 @@ build/.sanitized: $(BUILD_INPUTS) | $(BIN)/python
 # Compiles the Triton kernels for sm_80 and sm_90, with the installed Triton and with the oldest
 # that is supported. It needs no GPU.
 triton-compile: $(VENV)/.with-test build/triton-3.6
-	$(BIN)/python tests/attention/compile_triton.py
-	PYTHONPATH=build/triton-3.6 $(BIN)/python tests/attention/compile_triton.py
+	$(BIN)/python tests/attention/compile_triton.py $(ARGS)
+	PYTHONPATH=build/triton-3.6 $(BIN)/python tests/attention/compile_triton.py $(ARGS)
 
 build/triton-3.6: | $(BIN)/python
 	$(PIP) --no-deps --target $@ 'triton==3.6.*'

@@ -202,8 +202,8 @@ def retreat(
 def _launch_on_slots(kernel: Any, side: Slots, **arguments: Any) -> None:
     (rounds, items, slots), dim = side.totals.shape, _block(side.layout.dim)
     rows = max(dim, 64)
-    # A chunk of a matrix takes at most 16 KiB.
-    chunk = min(dim, 64, 16384 // (rows * side.matrices.itemsize))
+    # A chunk of a matrix takes at most 16 KiB, and 128 bytes of each row.
+    chunk = min(dim, min(128, 16384 // rows) // side.matrices.itemsize)
     hidden = min(_block(side.layout.hidden_dim), rows)
     _launch(
         kernel,

@@ -151,7 +151,7 @@ def _attention(
     return attention, tl.where(present & is_slot, attention + tl.cast(eps, tl.float32), 0.0)
 
 
-@triton.jit
+@triton.jit(do_not_specialize_on_alignment=["logit_bias"])
 def forward(
     queries, logit_bias, keys, values, mask, partial_sums, partial_totals, maps,
     key_item_stride, key_stride, value_item_stride, value_stride, length, span, scale, eps,
@@ -189,7 +189,7 @@ def forward(
     tl.store(partial_totals + part + slots, tl.sum(totals, 0), slots < SLOTS)
 
 
-@triton.jit
+@triton.jit(do_not_specialize_on_alignment=["totals"])
 def finish_forward(
     partial_sums, partial_totals, updates, totals, parts,
     SLOTS: tl.constexpr, VALUE_WIDTH: tl.constexpr, VALUE_BLOCK: tl.constexpr,
@@ -212,7 +212,7 @@ def finish_forward(
     tl.store(totals + item * SLOTS + slot, total)
 
 
-@triton.jit
+@triton.jit(do_not_specialize_on_alignment=["logit_bias", "totals"])
 def backward(
     queries, logit_bias, keys, values, mask, updates, totals, grad_updates, grad_maps,
     partial_grad_queries, partial_grad_logit_bias, coefficients, directions,

@@ -271,11 +271,12 @@ def _through_mlp(
 ):
     DIM: tl.constexpr = AT.dim
     HIDDEN: tl.constexpr = AT.hidden_dim
+    UNITS: tl.constexpr = TILING.hidden
     _keep(own, columns, AT.output_bias, DIM, grad)
     tl.debug_barrier()
     for first in range(0, HIDDEN, TILING.hidden):
         left, matrix = HIDDEN - first, matrices + AT.to_output + first
-        inner = tl.zeros((TILING.hidden, BLOCK), tl.float32)
+        inner = tl.zeros((UNITS, BLOCK), tl.float32)
         inner = _add_product(
             inner, matrix, left, 1, HIDDEN, own, columns, AT.output_bias, DIM, TILING
         )

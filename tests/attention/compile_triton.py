@@ -1,6 +1,7 @@
 """Compiles the Triton kernels for sm_80 and sm_90 with no GPU, and checks what ptxas reports.
 
 The package's own launchers choose the arguments, so these are the very kernels that a GPU gets.
+With `--all` it takes every dtype at widths from 32 to 256.
 """
 
 import contextlib
@@ -15,31 +16,50 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from occrl.attention import _passes, _routing
+from occrl.attention import SlotAttention, _routing, slot_attention
 
 # A block's limit on sm_86 and sm_89, which have the least of the GPUs that take these kernels.
 SHARED_BYTES = 99 * 1024
 
 
+BFLOAT16, FLOAT16, FLOAT32 = torch.bfloat16, torch.float16, torch.float32
+
+
 class Case(NamedTuple):
-    name: str
+    dtype: torch.dtype
     slots: int
-    lengths: tuple[int, ...]
     width: int
     value_width: int | None = None  # None stands for the module, whose keys are its values
-    masked_with_maps: bool = False
-    biased: bool = False
+    length: int = 1024
+    autocast: bool = False
+    everything: bool = False  # a mask, the attention, and biases
     may_spill: bool = True
-    dtypes: tuple[torch.dtype, ...] = _routing.TRITON_DTYPES
+
+    def __str__(self):
+        kind = f"function, {self.width} and {self.value_width}" if self.value_width else None
+        notes = [name for name in ("autocast", "everything") if getattr(self, name)]
+        return ", ".join([kind or f"module, {self.width}", f"{self.slots} slots", *notes])
 
 
 CASES = [
-    Case("benchmark", 7, (4096, 16384), 64, may_spill=False),
-    Case("biased", 7, (4096,), 64, biased=True, may_spill=False),
-    Case("largest", 32, (1024,), 256, 256, masked_with_maps=True),
-    Case("odd", 3, (1001,), 13, masked_with_maps=True, dtypes=(torch.bfloat16,)),
+    Case(FLOAT32, 4, 32, may_spill=False),
+    Case(BFLOAT16, 7, 64, may_spill=False),
+    Case(FLOAT32, 7, 64, may_spill=False),
+    Case(BFLOAT16, 11, 256, length=1369, autocast=True),
+    Case(FLOAT16, 3, 13, length=1001, everything=True),
+    Case(FLOAT32, 32, 256, 256, everything=True),
     # Triton compiles an integer argument of 1 in as a constant.
-    Case("ones", 1, (1,), 1, 1, dtypes=(torch.float16,)),
+    Case(FLOAT16, 1, 1, length=1),
+]
+EVERY_WIDTH = [
+    case
+    for dtype, width in itertools.product(_routing.TRITON_DTYPES, (32, 64, 128, 192, 256))
+    for case in (
+        Case(dtype, 7, width),
+        Case(dtype, 16, width, width, everything=True),
+        Case(dtype, 32, width, everything=True),
+        Case(dtype, 32, width, width, everything=True),
+    )
 ]
 
 
@@ -59,21 +79,23 @@ class AbsentGpu:
         return GPUTarget("cuda", self.capability, 32)
 
 
-def run_passes(case, length, dtype):
-    q = torch.empty(64, case.slots, case.width, dtype=dtype)
-    k = torch.empty(64, length, case.width, dtype=dtype)
-    maps = case.masked_with_maps
-    mask = torch.empty(64, length, dtype=torch.bool) if maps else None
-    if case.value_width is None:
-        v, norm, rounds = None, torch.empty(case.width), 3
-    else:
-        v, norm, rounds = torch.empty(64, length, case.value_width, dtype=dtype), None, 1
-    settings = 1e-5, 1.0, 1e-8
-    bias = torch.empty(64, case.slots) if case.biased else None
-    updates, attention, totals = _passes.attend(q, k, v, mask, norm, norm, *settings, maps, bias)
-    saved, grads = (updates, totals, *settings), (updates, attention if maps else None)
-    _, _, *factors = _passes.attend_backward(q, bias, k, v, True, mask, norm, norm, *saved, *grads)
-    _passes.input_gradient(k, True, norm, norm, mask, 1e-5, factors * rounds)
+def run_both_ways(case):
+    dtype = FLOAT32 if case.autocast else case.dtype
+
+    def empty(*shape):
+        return torch.empty(2, *shape, dtype=dtype, requires_grad=True)
+
+    keys = empty(case.length, case.width)
+    mask = torch.empty(2, case.length, dtype=torch.bool) if case.everything else None
+    options = {"mask": mask, "return_attention": case.everything}
+    with torch.autocast("cpu", case.dtype) if case.autocast else contextlib.nullcontext():
+        if case.value_width:
+            values = empty(case.length, case.value_width)
+            results = slot_attention(empty(case.slots, case.width), keys, values, **options)
+        else:
+            module = SlotAttention(case.slots, case.width, bias=case.everything)
+            results = module.to(dtype)(keys, **options)
+    sum(result.sum() for result in results).backward()
 
 
 class Usage(NamedTuple):
@@ -100,28 +122,26 @@ def compile_in_place_of_launching():
     return usages
 
 
-def main():
+def main(cases):
     print(f"Triton {triton.__version__}\n")
     print("| GPU | Case | dtype | Kernel | Registers | Spilled bytes | Shared bytes |")
     print("| --- | --- | --- | --- | ---: | ---: | ---: |")
     usages, failures = compile_in_place_of_launching(), []
-    for capability, case in itertools.product((80, 90), CASES):
+    for capability, case in itertools.product((80, 90), cases):
         triton.runtime.driver.set_active(AbsentGpu(capability))
-        for dtype in case.dtypes:
-            usages.clear()
-            for length in case.lengths:
-                run_passes(case, length, dtype)
-            where = f"sm_{capability} | {case.name} | {dtype}"
-            if not {"forward", "backward"} <= {usage.kernel for usage in usages}:
-                failures.append(f"{where}: ptxas gave no report")
-            for usage in usages:
-                print(f"| {where} | {' | '.join(map(str, usage))} |", flush=True)
-                if usage.shared > SHARED_BYTES or (usage.spilled and not case.may_spill):
-                    failures.append(f"{where}: {usage}")
+        usages.clear()
+        run_both_ways(case)
+        where = f"sm_{capability} | {case} | {case.dtype}"
+        if not {"forward", "backward"} <= {usage.kernel for usage in usages}:
+            failures.append(f"{where}: ptxas gave no report")
+        for usage in usages:
+            print(f"| {where} | {' | '.join(map(str, usage))} |", flush=True)
+            if usage.shared > SHARED_BYTES or (usage.spilled and not case.may_spill):
+                failures.append(f"{where}: {usage}")
     return "\n".join(failures) or None
 
 
 if __name__ == "__main__":
     # A kernel from the cache would come without its report.
     with tempfile.TemporaryDirectory() as triton.knobs.cache.dir:
-        sys.exit(main())
+        sys.exit(main(EVERY_WIDTH if "--all" in sys.argv else CASES))

@@ -109,7 +109,8 @@ def test_every_parameter_gets_a_gradient_under_autocast_and_padding(device, impl
     slots.float().square().sum().backward()
     for name, parameter in module.named_parameters():
         assert parameter.grad.isfinite().all(), name
-        assert parameter.grad.any(), name
+        # What all queries share cancels in the softmax.
+        assert parameter.grad.any() or name == "norm_slots.bias", name
 
 
 def test_implicit_differentiation_is_that_of_the_last_round(device):
