@@ -128,7 +128,7 @@ AttentionInputs: TypeAlias = tuple[bool, int, Rows, Rows | None, LayerNorm | Non
 AttentionQueries: TypeAlias = tuple[Rows, float, float, int | None]
 # The fields of `Slots` in csrc/slot_attention/slots.h.
 AttentionSlots: TypeAlias = tuple[
-    bool, int, int, tuple[int, ...], int, int, int, float, float, float, int
+    bool, int, int, int, tuple[int, ...], int, int, int, float, float, float, int
 ]
 
 def measure_inputs(inputs: AttentionInputs, /) -> None: ...

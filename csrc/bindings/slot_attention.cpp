@@ -40,20 +40,21 @@ AttentionQueries to_queries(const py::tuple& queries) {
 
 Slots to_slots(const py::tuple& fields) {
   Layout layout;
-  const auto starts = fields[3].cast<std::array<int64_t, sizeof layout / sizeof(int64_t)>>();
+  const auto starts = fields[4].cast<std::array<int64_t, sizeof layout / sizeof(int64_t)>>();
   std::memcpy(&layout, starts.data(), sizeof layout);
   const auto number = [&](int index) { return fields[index].cast<double>(); };
   return {fields[0].cast<bool>(),
           integer(fields, 1),
           integer(fields, 2),
+          integer(fields, 3),
           layout,
-          to_address(fields[4]),
           to_address(fields[5]),
           to_address(fields[6]),
-          number(7),
+          to_address(fields[7]),
           number(8),
           number(9),
-          fields[10].cast<int>()};
+          number(10),
+          fields[11].cast<int>()};
 }
 
 void measure(const py::tuple& input_fields) {

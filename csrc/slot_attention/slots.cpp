@@ -32,7 +32,7 @@ class Block {
       : call_(call),
         at_(call.layout),
         dim_(at_.dim),
-        columns_(call.rounds * call.blocks() * kSlotBlock),
+        columns_(call.tape_width),
         weights_(static_cast<const T*>(call.weights)) {}
 
   Grid<T> grid(int64_t channels) const { return Grid<T>(channels, kSlotBlock); }
@@ -357,7 +357,9 @@ class Retreat : Block<T> {
 
 template <template <class> class Worker, class... Arguments>
 void run_blocks(const Slots& slots, Interrupt& interrupt, const Arguments&... arguments) {
-  const int64_t chunk = 1 + 16384 / slots.layout.weight_count;
+  // Adjacent blocks share pages and prefetched lines of the tape, so a thread takes several.
+  const int64_t chunk =
+      1 + std::max(16384 / slots.layout.weight_count, slots.blocks() / (8 * slots.threads));
   Chunks chunks(slots.blocks(), chunk, interrupt);
   const auto work = [&](auto&& worker) {
     for (Range range; chunks.next(range);) {
@@ -375,11 +377,14 @@ void run_blocks(const Slots& slots, Interrupt& interrupt, const Arguments&... ar
 
 void advance_slots(const Slots& slots, int64_t round, const SlotValues& values,
                    Interrupt& interrupt) {
+  if (round == 0) prefer_huge_pages(slots.tape, slots.bytes(slots.layout.tape_rows));
   run_blocks<Advance>(slots, interrupt, round, values);
 }
 
 void retreat_slots(const Slots& slots, int64_t round, int64_t first, const SlotGradients& gradients,
                    Interrupt& interrupt) {
+  const int64_t rows = slots.layout.input_norm + slots.layout.dim;
+  if (round == slots.rounds) prefer_huge_pages(gradients.tape, slots.bytes(rows));
   run_blocks<Retreat>(slots, interrupt, round, first, gradients);
 }
 

@@ -84,29 +84,33 @@ def columns_per_round(slots: Tensor) -> int:
     return (slots.shape[0] * slots.shape[1] + BLOCK - 1) // BLOCK * BLOCK
 
 
+def tape_width(slots: Tensor, rounds: int) -> int:
+    """An odd number of blocks, or a block's rows would all fall in a few sets of the cache."""
+    return rounds * columns_per_round(slots) // (2 * BLOCK) * (2 * BLOCK) + BLOCK
+
+
 def weight_gradients(
     at: Layout, tape: Tensor, gradients: Tensor, dtype: torch.dtype, out: Tensor
 ) -> None:
     """Fills all of `out` but the inputs' norm. The products' operands are rounded to `dtype`."""
     torch.sum(gradients[: at.input_norm], dim=1, out=out[: at.input_norm])
-    tape, gradients = tape.to(dtype), gradients.to(dtype)
-    matrices = out[at.to_query :]
-    products = matrices if dtype == out.dtype else torch.empty_like(matrices, dtype=dtype)
-
-    def fill(start: int, left: Tensor, right: Tensor) -> None:
-        shape, first = (left.shape[0], right.shape[0]), start - at.to_query
-        torch.mm(left, right.T, out=products[first : first + shape[0] * shape[1]].view(shape))
-
-    def rows(source: Tensor, start: int, count: int = at.dim) -> Tensor:
-        return source[start : start + count]
-
-    gates, hidden = 3 * at.dim, at.hidden_dim
-    fill(at.to_query, rows(gradients, at.query_bias), rows(tape, at.normed_state))
-    fill(at.to_key, rows(tape, at.query), rows(gradients, at.input_norm))
-    fill(at.to_value, rows(gradients, at.value_bias), rows(tape, at.mean))
-    fill(at.from_update, rows(gradients, at.update_bias, gates), rows(tape, at.update))
-    fill(at.from_state, rows(gradients, at.state_bias, gates), rows(tape, at.state))
-    fill(at.to_hidden, rows(gradients, at.hidden_bias, hidden), rows(tape, at.normed_mixed))
-    fill(at.to_output, rows(gradients, at.output_bias), rows(tape, at.hidden, hidden))
-    if products is not matrices:
-        matrices.copy_(products)
+    if dtype != out.dtype:
+        tape, gradients = tape.to(dtype), gradients.to(dtype)
+    products = out if dtype == out.dtype else torch.empty_like(out, dtype=dtype)
+    dim, gates, hidden = at.dim, 3 * at.dim, at.hidden_dim
+    for start, left, first_left, rows, right, first_right, columns in (
+        (at.to_query, gradients, at.query_bias, dim, tape, at.normed_state, dim),
+        (at.to_key, tape, at.query, dim, gradients, at.input_norm, dim),
+        (at.to_value, gradients, at.value_bias, dim, tape, at.mean, dim),
+        (at.from_update, gradients, at.update_bias, gates, tape, at.update, dim),
+        (at.from_state, gradients, at.state_bias, gates, tape, at.state, dim),
+        (at.to_hidden, gradients, at.hidden_bias, hidden, tape, at.normed_mixed, dim),
+        (at.to_output, gradients, at.output_bias, dim, tape, at.hidden, hidden),
+    ):
+        torch.mm(
+            left.narrow(0, first_left, rows),
+            right.narrow(0, first_right, columns).t(),
+            out=products.as_strided((rows, columns), (columns, 1), start),
+        )
+    if products is not out:
+        out[at.to_query :] = products[at.to_query :]

@@ -12,7 +12,13 @@ from torch import Tensor
 
 from occrl.attention._autograd import differentiable
 from occrl.attention._checks import check_operands
-from occrl.attention._layout import Layout, columns_per_round, layout_for, weight_gradients
+from occrl.attention._layout import (
+    Layout,
+    columns_per_round,
+    layout_for,
+    tape_width,
+    weight_gradients,
+)
 from occrl.attention._passes import backend_for, dense, factor_shapes, registered
 from occrl.attention._problem import Factors, Inputs, Queries, Slots
 from occrl.attention._routing import as_rows, factor_dtype, read_dtype, sum_dtype, takes_triton
@@ -41,7 +47,7 @@ def _empty_results(
         x.new_empty(start.shape, dtype=precise),
         x.new_empty((items, slots, x.shape[1] if maps else 0), dtype=input_dtype),
         x.new_empty(prepared_shape, dtype=input_dtype),
-        x.new_empty((tape_rows, rounds * columns_per_round(start)), dtype=precise),
+        x.new_empty((tape_rows, tape_width(start, rounds)), dtype=precise),
         x.new_empty((rounds, items, slots, dim), dtype=input_dtype),
         x.new_empty((rounds, items, slots), dtype=precise),
         x.new_empty((rounds, items, slots, dim), dtype=precise),
@@ -205,10 +211,8 @@ def _gradients(
         grad_norm = grad_weights[at.input_norm : at.to_query].view(2, dim)
         backend.input_gradient(inputs, factors, grad_x if wants_x else None, grad_norm)
     if wants_weights:
-        skipped = first * columns_per_round(grad)
-        with torch.autocast(x.device.type, enabled=False):
-            operands = tape[:, skipped:], gradients[:, skipped:]
-            weight_gradients(at, *operands, side.matrices.dtype, grad_weights)
+        own = slice(first * columns_per_round(grad), rounds * columns_per_round(grad))
+        weight_gradients(at, tape[:, own], gradients[:, own], side.matrices.dtype, grad_weights)
     return grad_x, grad, grad_weights
 
 
