@@ -32,7 +32,7 @@ class Block {
       : call_(call),
         at_(call.layout),
         dim_(at_.dim),
-        columns_(call.tape_width),
+        stride_(call.tape_stride),
         weights_(static_cast<const T*>(call.weights)) {}
 
   Grid<T> grid(int64_t channels) const { return Grid<T>(channels, kSlotBlock); }
@@ -68,13 +68,13 @@ class Block {
   void write(const T* source, int64_t channels, void* tape, int64_t row, int64_t round) const {
     T* target = static_cast<T*>(tape) + place(row, round);
     for (int64_t c = 0; c < channels; ++c) {
-      copy_padded(source + c * kSlotBlock, kSlotBlock, target + c * columns_);
+      copy_padded(source + c * kSlotBlock, kSlotBlock, target + c * stride_);
     }
   }
   void read(int64_t row, int64_t round, int64_t channels, T* target) const {
     const T* source = static_cast<const T*>(call_.tape) + place(row, round);
     for (int64_t c = 0; c < channels; ++c) {
-      copy_padded(source + c * columns_, kSlotBlock, target + c * kSlotBlock);
+      copy_padded(source + c * stride_, kSlotBlock, target + c * kSlotBlock);
     }
   }
 
@@ -126,12 +126,12 @@ class Block {
 
   const Slots& call_;
   const Layout at_;
-  const int64_t dim_, columns_;
+  const int64_t dim_, stride_;
   const T* const weights_;
 
  private:
   int64_t place(int64_t row, int64_t round) const {
-    return row * columns_ + round * call_.blocks() * kSlotBlock + first_;
+    return row * stride_ + round * call_.blocks() * kSlotBlock + first_;
   }
 
   int64_t first_ = 0, count_ = 0;

@@ -23,7 +23,7 @@ struct Layout {
 
 struct Slots {
   bool wide;  // double, not float
-  int64_t rounds, count, tape_width;
+  int64_t rounds, count, tape_stride;
   Layout layout;
   const void* weights;
   void* tape;
@@ -32,7 +32,7 @@ struct Slots {
   int threads;
 
   int64_t blocks() const { return (count + kSlotBlock - 1) / kSlotBlock; }
-  int64_t bytes(int64_t tape_rows) const { return tape_rows * tape_width * (wide ? 8 : 4); }
+  int64_t bytes(int64_t tape_rows) const { return tape_rows * tape_stride * (wide ? 8 : 4); }
 };
 
 struct SlotValues {

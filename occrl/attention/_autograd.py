@@ -1,10 +1,11 @@
 """The fused passes as differentiable ops.
 
-`attend` stands alone. `open_rounds` and `attend_round` serve the module, whose rounds all read the
-same inputs. Autograd would have each round write a gradient the size of the inputs, and then add
-them up. Instead `open_rounds` gives each round two placeholders, which take no memory. A round
-returns the thin factors of its gradient as the "gradients" of its placeholders, so they all arrive
-at the backward of `open_rounds`, which multiplies them out in one pass.
+`attend` stands alone. `open_rounds` and `attend_round` serve a module whose layers have to be
+called, and whose rounds all read the same inputs. Autograd would have each round write a gradient
+the size of the inputs, and then add them up. Instead `open_rounds` gives each round two
+placeholders, which take no memory. A round returns the thin factors of its gradient as the
+"gradients" of its placeholders, so they all arrive at the backward of `open_rounds`, which
+multiplies them out in one pass.
 """
 
 from collections.abc import Callable

@@ -90,7 +90,7 @@ def _slots(side: Slots) -> AttentionSlots:
         side.tape.dtype == torch.float64,
         rounds,
         items * slots,
-        side.tape.shape[1],
+        side.tape.stride(0),
         side.layout,
         side.weights.data_ptr(),
         side.tape.data_ptr(),

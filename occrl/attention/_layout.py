@@ -84,9 +84,11 @@ def columns_per_round(slots: Tensor) -> int:
     return (slots.shape[0] * slots.shape[1] + BLOCK - 1) // BLOCK * BLOCK
 
 
-def tape_width(slots: Tensor, rounds: int) -> int:
-    """An odd number of blocks, or a block's rows would all fall in a few sets of the cache."""
-    return rounds * columns_per_round(slots) // (2 * BLOCK) * (2 * BLOCK) + BLOCK
+def empty_tape(rows: int, slots: Tensor, rounds: int, dtype: torch.dtype) -> Tensor:
+    """Rows start an odd number of blocks apart, or they would share a few sets of the cache."""
+    columns = rounds * columns_per_round(slots)
+    stride = columns // (2 * BLOCK) * (2 * BLOCK) + BLOCK
+    return slots.new_empty_strided((rows, columns), (stride, 1), dtype=dtype)
 
 
 def weight_gradients(

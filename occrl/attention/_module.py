@@ -17,8 +17,8 @@ class SlotAttention(nn.Module):
     """Algorithm 1 of Locatello et al. (2020), without ever forming keys or values.
 
     Both projections are linear, so they are applied on the slots' side: `q·(x Wkᵀ) = (q Wk)·x`,
-    and a weighted mean of `x Wvᵀ` is the weighted mean of `x` times `Wvᵀ`. The kernels also
-    apply the inputs' layer norm as they read, and write the inputs' gradient once for all rounds.
+    and a weighted mean of `x Wvᵀ` is the weighted mean of `x` times `Wvᵀ`. Kernels also
+    do the norms, the GRU and the MLP, and write the inputs' gradient once for all rounds.
     A layer that has been replaced, wrapped or hooked is called instead, as the algorithm has it.
 
     Args:

@@ -44,7 +44,7 @@ class Factors(NamedTuple):
 
 
 class Slots(NamedTuple):
-    """The slots' side of all R rounds. Every tensor is contiguous."""
+    """The slots' side of all R rounds. Every tensor but the tape is contiguous."""
 
     layout: Layout
     weights: Tensor

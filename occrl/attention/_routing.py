@@ -35,7 +35,7 @@ def triton_obstacle(device: torch.device) -> str:
         return "the kernels need an NVIDIA GPU of sm_80 or later"
     try:
         version = importlib.import_module("triton").__version__
-        if TorchVersion(version) < (3, 6):
+        if TorchVersion(version) < "3.6":
             return f"Triton {version} is older than 3.6"
         importlib.import_module("occrl.attention._triton").try_launching(device)
     except Exception as error:  # It may lack a C compiler, Python's headers, libcuda or a cache.

@@ -215,7 +215,7 @@ def _launch_on_slots(kernel: Any, side: Slots, **arguments: Any) -> None:
         totals=side.totals,
         rounds=rounds,
         count=items * slots,
-        columns=side.tape.shape[1],
+        stride=side.tape.stride(0),
         scale=side.scale,
         query_eps=side.query_eps,
         mlp_eps=side.mlp_eps,

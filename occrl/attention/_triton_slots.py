@@ -7,6 +7,7 @@ from the stores that put it there. The backward pass needs those values on the t
     AT          the `Layout` of the weights and the tapes
     TILING      a `SlotTiling`
     own         a tape's address, moved to this program's columns of one round
+    stride      between the rows of either tape
 """
 
 import triton
@@ -23,20 +24,20 @@ def _own(tape, index):
 
 
 @triton.jit
-def _cells(own, columns, row, count, ROWS: tl.constexpr):
+def _cells(own, stride, row, count, ROWS: tl.constexpr):
     rows = tl.arange(0, ROWS)[:, None]
-    return own + (row + rows) * columns + tl.arange(0, BLOCK)[None, :], rows < count
+    return own + (row + rows) * stride + tl.arange(0, BLOCK)[None, :], rows < count
 
 
 @triton.jit
-def _read(own, columns, row, count, ROWS: tl.constexpr):
-    cells, exist = _cells(own, columns, row, count, ROWS)
+def _read(own, stride, row, count, ROWS: tl.constexpr):
+    cells, exist = _cells(own, stride, row, count, ROWS)
     return tl.load(cells, exist, other=0.0)
 
 
 @triton.jit
-def _keep(own, columns, row, count, values):
-    cells, exist = _cells(own, columns, row, count, values.shape[0])
+def _keep(own, stride, row, count, values):
+    cells, exist = _cells(own, stride, row, count, values.shape[0])
     tl.store(cells, values, exist)
 
 
@@ -69,14 +70,14 @@ def _vector(weights, start, count, ROWS: tl.constexpr):
 
 @triton.jit
 def _add_product(
-    total, matrix, count, ROW_STRIDE, DEPTH_STRIDE, own, columns, row, DEPTH, TILING: tl.constexpr
+    total, matrix, count, ROW_STRIDE, DEPTH_STRIDE, own, stride, row, DEPTH, TILING: tl.constexpr
 ):
     """Adds `count` rows of the matrix times `DEPTH` rows of the tape."""
     rows, steps = tl.arange(0, total.shape[0])[:, None], tl.arange(0, TILING.chunk)[None, :]
     for first in range(0, DEPTH, TILING.chunk):
         cells = matrix + rows * ROW_STRIDE + (first + steps) * DEPTH_STRIDE
         left = tl.load(cells, (rows < count) & (steps < DEPTH - first), other=0.0)
-        right = _read(own, columns, row + first, DEPTH - first, TILING.chunk).to(left.dtype)
+        right = _read(own, stride, row + first, DEPTH - first, TILING.chunk).to(left.dtype)
         total = tl.dot(left, right, total, input_precision=TILING.precision)
     return total
 
@@ -104,25 +105,25 @@ def _sigmoid(x):
 
 
 @triton.jit
-def _gate_term(total, weights, bias, matrix, GATE, own, columns, row, DIM, TILING: tl.constexpr):
+def _gate_term(total, weights, bias, matrix, GATE, own, stride, row, DIM, TILING: tl.constexpr):
     total += _vector(weights, bias + GATE * DIM, DIM, TILING.dim)
     return _add_product(
-        total, matrix + GATE * DIM * DIM, DIM, DIM, 1, own, columns, row, DIM, TILING
+        total, matrix + GATE * DIM * DIM, DIM, DIM, 1, own, stride, row, DIM, TILING
     )
 
 
 @triton.jit
 def _gru(
-    state, mean, is_idle, weights, matrices, own, columns, AT: tl.constexpr, TILING: tl.constexpr
+    state, mean, is_idle, weights, matrices, own, stride, AT: tl.constexpr, TILING: tl.constexpr
 ):
     DIM: tl.constexpr = AT.dim
-    _keep(own, columns, AT.mean, DIM, mean)
+    _keep(own, stride, AT.mean, DIM, mean)
     tl.debug_barrier()
     update = _vector(weights, AT.value_bias, DIM, TILING.dim)
     update = _add_product(
-        update, matrices + AT.to_value, DIM, DIM, 1, own, columns, AT.mean, DIM, TILING
+        update, matrices + AT.to_value, DIM, DIM, 1, own, stride, AT.mean, DIM, TILING
     )
-    _keep(own, columns, AT.update, DIM, tl.where(is_idle, 0.0, update))
+    _keep(own, stride, AT.update, DIM, tl.where(is_idle, 0.0, update))
     tl.debug_barrier()
 
     zeros, of_update, of_state = (
@@ -132,74 +133,74 @@ def _gru(
     )
     for gate in range(2):
         x = _gate_term(
-            zeros, weights, AT.update_bias, of_update, gate, own, columns, AT.update, DIM, TILING
+            zeros, weights, AT.update_bias, of_update, gate, own, stride, AT.update, DIM, TILING
         )
         x = _gate_term(
-            x, weights, AT.state_bias, of_state, gate, own, columns, AT.state, DIM, TILING
+            x, weights, AT.state_bias, of_state, gate, own, stride, AT.state, DIM, TILING
         )
-        _keep(own, columns, AT.gates + gate * DIM, DIM, _sigmoid(x))
+        _keep(own, stride, AT.gates + gate * DIM, DIM, _sigmoid(x))
     recurrent = _gate_term(
-        zeros, weights, AT.state_bias, of_state, 2, own, columns, AT.state, DIM, TILING
+        zeros, weights, AT.state_bias, of_state, 2, own, stride, AT.state, DIM, TILING
     )
-    _keep(own, columns, AT.gates + 3 * DIM, DIM, recurrent)
+    _keep(own, stride, AT.gates + 3 * DIM, DIM, recurrent)
     tl.debug_barrier()
-    x = _read(own, columns, AT.gates, DIM, TILING.dim) * recurrent
-    x = _gate_term(x, weights, AT.update_bias, of_update, 2, own, columns, AT.update, DIM, TILING)
+    x = _read(own, stride, AT.gates, DIM, TILING.dim) * recurrent
+    x = _gate_term(x, weights, AT.update_bias, of_update, 2, own, stride, AT.update, DIM, TILING)
     candidate = 2 * _sigmoid(2 * x) - 1
-    _keep(own, columns, AT.gates + 2 * DIM, DIM, candidate)
-    return candidate + _read(own, columns, AT.gates + DIM, DIM, TILING.dim) * (state - candidate)
+    _keep(own, stride, AT.gates + 2 * DIM, DIM, candidate)
+    return candidate + _read(own, stride, AT.gates + DIM, DIM, TILING.dim) * (state - candidate)
 
 
 @triton.jit
-def _mlp(mixed, weights, matrices, own, columns, eps, AT: tl.constexpr, TILING: tl.constexpr):
+def _mlp(mixed, weights, matrices, own, stride, eps, AT: tl.constexpr, TILING: tl.constexpr):
     DIM: tl.constexpr = AT.dim
     HIDDEN: tl.constexpr = AT.hidden_dim
-    _keep(own, columns, AT.mixed, DIM, mixed)
+    _keep(own, stride, AT.mixed, DIM, mixed)
     normed = _normalize(mixed, weights, AT.mlp_gain, AT.mlp_shift, DIM, eps)
-    _keep(own, columns, AT.normed_mixed, DIM, normed)
+    _keep(own, stride, AT.normed_mixed, DIM, normed)
     tl.debug_barrier()
     for first in range(0, HIDDEN, TILING.hidden):
         left, matrix = HIDDEN - first, matrices + AT.to_hidden + first * DIM
         hidden = _vector(weights, AT.hidden_bias + first, left, TILING.hidden)
         hidden = _add_product(
-            hidden, matrix, left, DIM, 1, own, columns, AT.normed_mixed, DIM, TILING
+            hidden, matrix, left, DIM, 1, own, stride, AT.normed_mixed, DIM, TILING
         )
-        _keep(own, columns, AT.hidden + first, left, tl.where(hidden < 0, 0.0, hidden))
+        _keep(own, stride, AT.hidden + first, left, tl.where(hidden < 0, 0.0, hidden))
     tl.debug_barrier()
     total = mixed + _vector(weights, AT.output_bias, DIM, TILING.dim)
     return _add_product(
-        total, matrices + AT.to_output, DIM, HIDDEN, 1, own, columns, AT.hidden, HIDDEN, TILING
+        total, matrices + AT.to_output, DIM, HIDDEN, 1, own, stride, AT.hidden, HIDDEN, TILING
     )
 
 
 @triton.jit(do_not_specialize=["index", "rounds", "count"])
 def advance(
     weights, matrices, tape, totals, slots, means, queries, logit_bias,
-    index, rounds, count, columns, scale, query_eps, mlp_eps,
+    index, rounds, count, stride, scale, query_eps, mlp_eps,
     AT: tl.constexpr, TILING: tl.constexpr,
 ):  # fmt: skip
     """Ends the round before `index`, if there is one, and makes the queries of round `index`."""
     DIM: tl.constexpr = AT.dim
-    columns = tl.cast(columns, tl.int64)
+    stride = tl.cast(stride, tl.int64)
     state = _gather(slots, 0, count, DIM, TILING.dim)
     if index > 0:
         own = _own(tape, index - 1)
         mean = _gather(means, index - 1, count, DIM, TILING.dim)
         is_idle = _gather(totals, index - 1, count, 1, 1) == 0
-        mixed = _gru(state, mean, is_idle, weights, matrices, own, columns, AT, TILING)
-        state = _mlp(mixed, weights, matrices, own, columns, mlp_eps, AT, TILING)
+        mixed = _gru(state, mean, is_idle, weights, matrices, own, stride, AT, TILING)
+        state = _mlp(mixed, weights, matrices, own, stride, mlp_eps, AT, TILING)
         _scatter(slots, 0, count, DIM, state)
     if index < rounds:
         own = _own(tape, index)
-        _keep(own, columns, AT.state, DIM, state)
+        _keep(own, stride, AT.state, DIM, state)
         normed = _normalize(state, weights, AT.query_gain, AT.query_shift, DIM, query_eps)
-        _keep(own, columns, AT.normed_state, DIM, normed)
+        _keep(own, stride, AT.normed_state, DIM, normed)
         tl.debug_barrier()
         query = _vector(weights, AT.query_bias, DIM, TILING.dim)
         query = _add_product(
-            query, matrices + AT.to_query, DIM, DIM, 1, own, columns, AT.normed_state, DIM, TILING
+            query, matrices + AT.to_query, DIM, DIM, 1, own, stride, AT.normed_state, DIM, TILING
         )
-        _keep(own, columns, AT.query, DIM, query)
+        _keep(own, stride, AT.query, DIM, query)
         # q·(x Wᵀ + b) = (q W)·x + q·b
         bias = tl.sum(query * _vector(weights, AT.key_bias, DIM, TILING.dim), 0)[None, :]
         _scatter(logit_bias, index, count, 1, bias * scale)
@@ -211,7 +212,7 @@ def advance(
             1,
             DIM,
             own,
-            columns,
+            stride,
             AT.query,
             DIM,
             TILING,
@@ -220,11 +221,11 @@ def advance(
 
 
 @triton.jit
-def _through_norm(grad, x, weights, own, columns, gain, shift, DIM, eps):
+def _through_norm(grad, x, weights, own, stride, gain, shift, DIM, eps):
     """Keeps the gradients of the gain and the shift, and gives that of `x`."""
     unit, factor = _standardize(x, DIM, eps)
-    _keep(own, columns, shift, DIM, grad)
-    _keep(own, columns, gain, DIM, grad * unit)
+    _keep(own, stride, shift, DIM, grad)
+    _keep(own, stride, gain, DIM, grad * unit)
     grad *= _vector(weights, gain, DIM, x.shape[0])
     mean, tilt = tl.sum(grad, 0)[None, :] / DIM, tl.sum(grad * unit, 0)[None, :] / DIM
     return (grad - mean - tilt * unit) * factor
@@ -232,20 +233,20 @@ def _through_norm(grad, x, weights, own, columns, gain, shift, DIM, eps):
 
 @triton.jit
 def _through_query(
-    grad_folded, grad_bias, weights, matrices, saved, own, columns, eps,
+    grad_folded, grad_bias, weights, matrices, saved, own, stride, eps,
     AT: tl.constexpr, TILING: tl.constexpr,
 ):  # fmt: skip
     DIM: tl.constexpr = AT.dim
-    _keep(own, columns, AT.input_norm, DIM, grad_folded)
+    _keep(own, stride, AT.input_norm, DIM, grad_folded)
     _keep(
-        own, columns, AT.key_bias, DIM, _read(saved, columns, AT.query, DIM, TILING.dim) * grad_bias
+        own, stride, AT.key_bias, DIM, _read(saved, stride, AT.query, DIM, TILING.dim) * grad_bias
     )
     tl.debug_barrier()
     grad = _vector(weights, AT.key_bias, DIM, TILING.dim) * grad_bias
     grad = _add_product(
-        grad, matrices + AT.to_key, DIM, DIM, 1, own, columns, AT.input_norm, DIM, TILING
+        grad, matrices + AT.to_key, DIM, DIM, 1, own, stride, AT.input_norm, DIM, TILING
     )
-    _keep(own, columns, AT.query_bias, DIM, grad)
+    _keep(own, stride, AT.query_bias, DIM, grad)
     tl.debug_barrier()
     grad = _add_product(
         tl.zeros_like(grad),
@@ -254,34 +255,32 @@ def _through_query(
         1,
         DIM,
         own,
-        columns,
+        stride,
         AT.query_bias,
         DIM,
         TILING,
     )
-    state = _read(saved, columns, AT.state, DIM, TILING.dim)
-    return _through_norm(
-        grad, state, weights, own, columns, AT.query_gain, AT.query_shift, DIM, eps
-    )
+    state = _read(saved, stride, AT.state, DIM, TILING.dim)
+    return _through_norm(grad, state, weights, own, stride, AT.query_gain, AT.query_shift, DIM, eps)
 
 
 @triton.jit
 def _through_mlp(
-    grad, weights, matrices, saved, own, columns, eps, AT: tl.constexpr, TILING: tl.constexpr
+    grad, weights, matrices, saved, own, stride, eps, AT: tl.constexpr, TILING: tl.constexpr
 ):
     DIM: tl.constexpr = AT.dim
     HIDDEN: tl.constexpr = AT.hidden_dim
     UNITS: tl.constexpr = TILING.hidden
-    _keep(own, columns, AT.output_bias, DIM, grad)
+    _keep(own, stride, AT.output_bias, DIM, grad)
     tl.debug_barrier()
     for first in range(0, HIDDEN, TILING.hidden):
         left, matrix = HIDDEN - first, matrices + AT.to_output + first
         inner = tl.zeros((UNITS, BLOCK), tl.float32)
         inner = _add_product(
-            inner, matrix, left, 1, HIDDEN, own, columns, AT.output_bias, DIM, TILING
+            inner, matrix, left, 1, HIDDEN, own, stride, AT.output_bias, DIM, TILING
         )
-        hidden = _read(saved, columns, AT.hidden + first, left, TILING.hidden)
-        _keep(own, columns, AT.hidden_bias + first, left, tl.where(hidden <= 0, 0.0, inner))
+        hidden = _read(saved, stride, AT.hidden + first, left, TILING.hidden)
+        _keep(own, stride, AT.hidden_bias + first, left, tl.where(hidden <= 0, 0.0, inner))
     tl.debug_barrier()
     normed = _add_product(
         tl.zeros_like(grad),
@@ -290,45 +289,45 @@ def _through_mlp(
         1,
         DIM,
         own,
-        columns,
+        stride,
         AT.hidden_bias,
         HIDDEN,
         TILING,
     )
-    mixed = _read(saved, columns, AT.mixed, DIM, TILING.dim)
+    mixed = _read(saved, stride, AT.mixed, DIM, TILING.dim)
     return grad + _through_norm(
-        normed, mixed, weights, own, columns, AT.mlp_gain, AT.mlp_shift, DIM, eps
+        normed, mixed, weights, own, stride, AT.mlp_gain, AT.mlp_shift, DIM, eps
     )
 
 
 @triton.jit
 def _through_gru(
-    grad, is_idle, matrices, saved, own, columns, AT: tl.constexpr, TILING: tl.constexpr
+    grad, is_idle, matrices, saved, own, stride, AT: tl.constexpr, TILING: tl.constexpr
 ):
     """The gradients of the state and of the mean."""
     DIM: tl.constexpr = AT.dim
-    kept = _read(saved, columns, AT.gates + DIM, DIM, TILING.dim)
-    candidate = _read(saved, columns, AT.gates + 2 * DIM, DIM, TILING.dim)
+    kept = _read(saved, stride, AT.gates + DIM, DIM, TILING.dim)
+    candidate = _read(saved, stride, AT.gates + 2 * DIM, DIM, TILING.dim)
     of_kept = (
-        grad * (_read(saved, columns, AT.state, DIM, TILING.dim) - candidate) * kept * (1 - kept)
+        grad * (_read(saved, stride, AT.state, DIM, TILING.dim) - candidate) * kept * (1 - kept)
     )
-    _keep(own, columns, AT.update_bias + DIM, DIM, of_kept)
-    _keep(own, columns, AT.state_bias + DIM, DIM, of_kept)
+    _keep(own, stride, AT.update_bias + DIM, DIM, of_kept)
+    _keep(own, stride, AT.state_bias + DIM, DIM, of_kept)
     of_candidate = grad * (1 - kept) * (1 - candidate * candidate)
-    reset = _read(saved, columns, AT.gates, DIM, TILING.dim)
-    _keep(own, columns, AT.update_bias + 2 * DIM, DIM, of_candidate)
-    _keep(own, columns, AT.state_bias + 2 * DIM, DIM, of_candidate * reset)
-    recurrent = _read(saved, columns, AT.gates + 3 * DIM, DIM, TILING.dim)
+    reset = _read(saved, stride, AT.gates, DIM, TILING.dim)
+    _keep(own, stride, AT.update_bias + 2 * DIM, DIM, of_candidate)
+    _keep(own, stride, AT.state_bias + 2 * DIM, DIM, of_candidate * reset)
+    recurrent = _read(saved, stride, AT.gates + 3 * DIM, DIM, TILING.dim)
     of_reset = of_candidate * recurrent * reset * (1 - reset)
-    _keep(own, columns, AT.update_bias, DIM, of_reset)
-    _keep(own, columns, AT.state_bias, DIM, of_reset)
+    _keep(own, stride, AT.update_bias, DIM, of_reset)
+    _keep(own, stride, AT.state_bias, DIM, of_reset)
     tl.debug_barrier()
 
     zeros = tl.zeros_like(grad)
     update = _add_product(
-        zeros, matrices + AT.from_update, DIM, 1, DIM, own, columns, AT.update_bias, 3 * DIM, TILING
+        zeros, matrices + AT.from_update, DIM, 1, DIM, own, stride, AT.update_bias, 3 * DIM, TILING
     )
-    _keep(own, columns, AT.value_bias, DIM, tl.where(is_idle, 0.0, update))
+    _keep(own, stride, AT.value_bias, DIM, tl.where(is_idle, 0.0, update))
     state = _add_product(
         grad * kept,
         matrices + AT.from_state,
@@ -336,26 +335,26 @@ def _through_gru(
         1,
         DIM,
         own,
-        columns,
+        stride,
         AT.state_bias,
         3 * DIM,
         TILING,
     )
     tl.debug_barrier()
     return state, _add_product(
-        zeros, matrices + AT.to_value, DIM, 1, DIM, own, columns, AT.value_bias, DIM, TILING
+        zeros, matrices + AT.to_value, DIM, 1, DIM, own, stride, AT.value_bias, DIM, TILING
     )
 
 
 @triton.jit(do_not_specialize=["index", "first", "rounds", "count"])
 def retreat(
     weights, matrices, tape, totals, grad_slots, grad_means, grad_queries, grad_logit_bias,
-    gradients, index, first, rounds, count, columns, scale, query_eps, mlp_eps,
+    gradients, index, first, rounds, count, stride, scale, query_eps, mlp_eps,
     AT: tl.constexpr, TILING: tl.constexpr,
 ):  # fmt: skip
     """Goes back through what `advance` did, but not into a round before `first`."""
     DIM: tl.constexpr = AT.dim
-    columns = tl.cast(columns, tl.int64)
+    stride = tl.cast(stride, tl.int64)
     grad = _gather(grad_slots, 0, count, DIM, TILING.dim)
     if index < rounds:
         saved, own = _own(tape, index), _own(gradients, index)
@@ -364,12 +363,12 @@ def retreat(
             grad_bias += _gather(grad_logit_bias, 0, count, 1, 1) * tl.cast(scale, tl.float32)
         grad_folded = _gather(grad_queries, 0, count, DIM, TILING.dim)
         grad += _through_query(
-            grad_folded, grad_bias, weights, matrices, saved, own, columns, query_eps, AT, TILING
+            grad_folded, grad_bias, weights, matrices, saved, own, stride, query_eps, AT, TILING
         )
     if index > first:
         saved, own = _own(tape, index - 1), _own(gradients, index - 1)
-        grad = _through_mlp(grad, weights, matrices, saved, own, columns, mlp_eps, AT, TILING)
+        grad = _through_mlp(grad, weights, matrices, saved, own, stride, mlp_eps, AT, TILING)
         is_idle = _gather(totals, index - 1, count, 1, 1) == 0
-        grad, grad_mean = _through_gru(grad, is_idle, matrices, saved, own, columns, AT, TILING)
+        grad, grad_mean = _through_gru(grad, is_idle, matrices, saved, own, stride, AT, TILING)
         _scatter(grad_means, 0, count, DIM, grad_mean)
     _scatter(grad_slots, 0, count, DIM, grad)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor, nn
 
-from occrl.attention._layers import is_untouched
+from occrl.attention._layers import Kind, is_untouched
 from occrl.attention._layout import weight_shapes
 from occrl.attention._routing import (
     MAX_FUSED_DIM,
@@ -22,7 +22,7 @@ from occrl.attention._whole import bind_slots
 if TYPE_CHECKING:
     from occrl.attention._module import SlotAttention
 
-_KINDS = {
+_KINDS: dict[str, Kind | tuple[Kind, ...]] = {
     "norm_inputs": nn.LayerNorm,
     "norm_slots": nn.LayerNorm,
     "to_q": nn.Linear,

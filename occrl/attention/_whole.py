@@ -15,8 +15,8 @@ from occrl.attention._checks import check_operands
 from occrl.attention._layout import (
     Layout,
     columns_per_round,
+    empty_tape,
     layout_for,
-    tape_width,
     weight_gradients,
 )
 from occrl.attention._passes import backend_for, dense, factor_shapes, registered
@@ -47,7 +47,7 @@ def _empty_results(
         x.new_empty(start.shape, dtype=precise),
         x.new_empty((items, slots, x.shape[1] if maps else 0), dtype=input_dtype),
         x.new_empty(prepared_shape, dtype=input_dtype),
-        x.new_empty((tape_rows, tape_width(start, rounds)), dtype=precise),
+        empty_tape(tape_rows, start, rounds, precise),
         x.new_empty((rounds, items, slots, dim), dtype=input_dtype),
         x.new_empty((rounds, items, slots), dtype=precise),
         x.new_empty((rounds, items, slots, dim), dtype=precise),
@@ -182,12 +182,17 @@ def _gradients(
     """Those of `x`, of the first slots and of the weights. One that is not wanted is undefined."""
     rounds, _, slots, dim = queries.shape
     at, first = layout_for(dim, hidden_dim), rounds - tracked
+    # A hook on saved tensors may have laid their values out anew.
+    tape = as_rows(tape, tape.dtype)
+    prepared, queries, logit_bias, means, totals = (
+        saved.contiguous() for saved in (prepared, queries, logit_bias, means, totals)
+    )
     inputs, side = _sides(at, x, weights, mask, prepared, tape, totals, slot_dtype, norm_eps)
     backend = backend_for(x)
     grad_x, grad, grad_weights = _empty_gradients(grad_slots, None, wants_x, True, x, weights)
     grad.copy_(grad_slots)
     grad_attention = dense(grad_attention, queries.dtype)
-    gradients = tape.new_empty((at.input_norm + dim, tape.shape[1]))
+    gradients = tape.new_empty_strided((at.input_norm + dim, tape.shape[1]), tape.stride())
     grad_means, grad_queries = torch.empty_like(grad), torch.empty_like(grad)
     grad_bias = grad.new_empty(grad.shape[:2]) if biased else None
     flow = grad, grad_means, grad_queries, grad_bias, gradients
@@ -211,8 +216,9 @@ def _gradients(
         grad_norm = grad_weights[at.input_norm : at.to_query].view(2, dim)
         backend.input_gradient(inputs, factors, grad_x if wants_x else None, grad_norm)
     if wants_weights:
-        own = slice(first * columns_per_round(grad), rounds * columns_per_round(grad))
-        weight_gradients(at, tape[:, own], gradients[:, own], side.matrices.dtype, grad_weights)
+        if skipped := first * columns_per_round(grad):
+            tape, gradients = tape[:, skipped:], gradients[:, skipped:]
+        weight_gradients(at, tape, gradients, side.matrices.dtype, grad_weights)
     return grad_x, grad, grad_weights
 
 
@@ -225,12 +231,10 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: Results) -> None:
 
 
 def _backward(ctx: Any, grad_slots: Any, grad_attention: Any, *_: Any) -> tuple[Any, ...]:
-    x, weights, mask, *results = ctx.saved_tensors
-    # A hook on saved tensors may have moved their values.
-    saved = x, weights, mask, *[result.contiguous() for result in results]
+    saved = ctx.saved_tensors
     wants_x, _, wants_weights = wanted = ctx.needs_input_grad[:3]
     gradients = _gradients(
-        results[-1].new_zeros(ctx.shape) if grad_slots is None else grad_slots,
+        saved[-1].new_zeros(ctx.shape) if grad_slots is None else grad_slots,
         grad_attention if ctx.maps else None,
         *(wants_x, wants_weights, *saved, *ctx.settings),
     )

@@ -108,6 +108,10 @@ def test_second_derivatives_fail_clearly_when_fused_and_work_when_not():
     assert torch.autograd.gradgradcheck(lambda q, k: module(k, slots=q), (q, k))
 
 
+def channels_first(tensor):
+    return tensor.mT.contiguous().mT if tensor.ndim > 1 else tensor
+
+
 def test_checkpoints_repeated_backward_and_functional_transforms_agree(device):
     module = SlotAttention(3, 8).to(device)
     inputs, start = randn(device, 2, 40, 8), randn(device, 2, 3, 8)
@@ -120,6 +124,9 @@ def test_checkpoints_repeated_backward_and_functional_transforms_agree(device):
     assert torch.autograd.grad(value, inputs)[0].equal(expected)
     again = checkpoint(loss, inputs, use_reentrant=False)
     assert torch.autograd.grad(again, inputs)[0].equal(expected)
+    with torch.autograd.graph.saved_tensors_hooks(channels_first, lambda saved: saved):
+        value = loss(inputs)
+    torch.testing.assert_close(torch.autograd.grad(value, inputs)[0], expected)
     torch.testing.assert_close(torch.func.grad(loss)(inputs), expected)
 
 
