@@ -1,12 +1,10 @@
 """The command line. Each command imports what it needs, so `--help` does not wait for torch."""
 
 import json
-import platform
 import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib import metadata
 from pathlib import Path
 from typing import Annotated
 
@@ -182,35 +180,21 @@ def reproduce(
 @app.command()
 def info() -> None:
     """List versions, devices, active kernels, presets and experiments."""
-    import torch
-
-    from occrl.attention._routing import describe as describe_attention
+    from occrl._diagnostics.facts import aligned, facts
     from occrl.experiments._catalogue import EXPERIMENTS
     from occrl.experiments._presets import PRESETS
-    from occrl.matching._backend import describe
 
-    gpus = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
-    facts = {
-        "occrl": _version("occrl"),
-        "python": f"{platform.python_version()} on {sys.platform}",
-        **{name: _version(name) for name in ("numpy", "torch", "lightning-fabric")},
-        "cpu": f"{platform.machine()}, {torch.get_num_threads()} torch threads",
-        "gpus": ", ".join(gpus) or "none",
-        **describe(),
-        **describe_attention(),
-        "presets": ", ".join(PRESETS),
-        "experiments": ", ".join(EXPERIMENTS),
-    }
-    width = max(map(len, facts))
-    for name, value in facts.items():
-        typer.echo(f"{name:<{width}}  {value}")
+    offered = {"presets": ", ".join(PRESETS), "experiments": ", ".join(EXPERIMENTS)}
+    typer.echo(aligned(facts() | offered))
 
 
-def _version(distribution: str) -> str:
-    try:
-        return metadata.version(distribution)
-    except metadata.PackageNotFoundError:
-        return "not installed"
+@app.command()
+def check() -> None:
+    """Run each kernel against its oracle on each device, and print what a bug report needs."""
+    from occrl._diagnostics.runner import check_kernels
+
+    if not check_kernels(typer.echo):
+        raise typer.Exit(1)
 
 
 def main() -> None:

@@ -22,6 +22,20 @@ from occrl.matching._backend import core
 
 ROOT = Path(__file__).parents[1]
 
+# Triton reads this when it is first imported.
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"
+
+
+def uses_a_gpu(item):
+    """Whether a test that is not marked `gpu` takes one through a fixture, or skips without one."""
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    return (
+        parameters.get("device") == "cuda"
+        or ("triton" in item.fixturenames and torch.cuda.is_available())
+        or any(mark.kwargs.get("reason") == "no CUDA device" for mark in item.iter_markers("skipif"))
+    )
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
@@ -33,6 +47,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "isa" in item.fixturenames:
             item.add_marker(pytest.mark.kernels)
+        if uses_a_gpu(item):
+            item.add_marker(pytest.mark.gpu)
         if item.get_closest_marker("gpu") and not torch.cuda.is_available():
             item.add_marker(pytest.mark.skip("needs a CUDA GPU, and torch sees none"))
 

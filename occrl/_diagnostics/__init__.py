@@ -1,0 +1,1 @@
+"""What `occrl info` and `occrl check` find out about an installation."""

@@ -1,0 +1,106 @@
+"""Checks of slot attention, with one shape each, because a GPU compiles its kernels for each."""
+
+import importlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from occrl._diagnostics.checks import Check, FallbackError, Place, calls_to, require
+from occrl.attention import SlotAttention, _routing, slot_attention
+from occrl.matching.launching import core
+from occrl.reference import attention as reference
+
+AUTOCAST_DTYPE = torch.bfloat16
+# The largest error, as a share of the oracle's norm. The first admits torch's own products in TF32.
+_TOLERANCE, _AUTOCAST_TOLERANCE = 1e-3, 0.1
+_ITEMS, _LENGTH, _DIM, _SLOTS, _HIDDEN = 2, 150, 24, 5, 32
+
+
+@contextmanager
+def _kernels(place: Place, *passes: str) -> Iterator[str]:
+    """Names the place's implementation, and requires each of these passes to go through it."""
+    if place.is_gpu and (cause := _routing.triton_obstacle(place.device)):
+        raise FallbackError(f"plain torch, because {cause}")
+    backend = importlib.import_module(f"occrl.attention.{'_triton' if place.is_gpu else '_cpu'}")
+    with calls_to(backend, *passes) as called:
+        yield "Triton" if place.is_gpu else f"C++, {core.active_isa().name}"
+    if missed := [name for name in passes if name not in called]:
+        raise FallbackError(f"plain torch: no kernel ran for {', '.join(missed)}")
+
+
+def _with_gradients(results: dict[str, Tensor], leaves: dict[str, Tensor]) -> dict[str, Tensor]:
+    """The results, and the gradients of a fixed random sum of them, in float64 on the CPU."""
+    generator = torch.Generator().manual_seed(1)
+    results = {name: result.cpu().double() for name, result in results.items()}
+    terms = [(x * torch.randn(x.shape, generator=generator)).sum() for x in results.values()]
+    gradients = torch.autograd.grad(torch.stack(terms).sum(), list(leaves.values()))
+    named = zip(leaves, gradients, strict=True)
+    return results | {f"the gradient of {name}": x.cpu().double() for name, x in named}
+
+
+def _require_close(actual: dict[str, Tensor], expected: dict[str, Tensor], autocast: bool) -> None:
+    tolerance = _AUTOCAST_TOLERANCE if autocast else _TOLERANCE
+    sizes = {name: exact.norm().item() for name, exact in expected.items()}
+    for name, exact in expected.items():
+        # What all slots share has no gradient: it is a sum of large terms that cancel.
+        size = sizes[name] if sizes[name] > 1e-6 else max(sizes.values())
+        error = (actual[name] - exact).norm().item() / size
+        require(error <= tolerance, f"{name} has a relative error of {error:.2g}, over {tolerance}")
+
+
+def _leaves(values: dict[str, Tensor], *like: torch.device | torch.dtype) -> dict[str, Tensor]:
+    return {name: x.to(*like, copy=True).requires_grad_() for name, x in values.items()}
+
+
+def _step(place: Place, autocast: bool) -> str:
+    rows = {"q": _SLOTS, "k": _LENGTH, "v": _LENGTH}
+    values = {name: torch.randn(_ITEMS, count, _DIM) for name, count in rows.items()}
+    mask, names = torch.rand(_ITEMS, _LENGTH) < 0.8, ("the update", "the attention")
+    ours, exact = _leaves(values, place.device), _leaves(values, torch.float64)
+    with _kernels(place, "attend", "attend_backward", "input_gradient") as implementation:
+        with torch.autocast(place.device.type, AUTOCAST_DTYPE, enabled=autocast):
+            q, k, v = ours.values()
+            results = slot_attention(q, k, v, mask=mask.to(place.device), return_attention=True)
+        actual = _with_gradients(dict(zip(names, results, strict=True)), ours)
+    results = reference.slot_attention(*exact.values(), mask=mask)
+    expected = _with_gradients(dict(zip(names, results, strict=True)), exact)
+    _require_close(actual, expected, autocast)
+    return implementation
+
+
+def _module(place: Place, autocast: bool) -> str:
+    module = SlotAttention(_SLOTS, _DIM, iters=2, hidden_dim=_HIDDEN)
+    for weight in module.parameters():
+        weight.detach().add_(0.05 * torch.randn_like(weight))
+    # Near the ReLU's corner, rounding would change a gradient by far more than itself.
+    module.get_parameter("mlp.1.bias").detach().copy_(torch.tensor([-3, 3]).repeat(_HIDDEN // 2))
+    textbook = reference.TextbookSlotAttention(_DIM, iters=2, hidden_dim=_HIDDEN).double()
+    textbook.load_state_dict(module.state_dict())
+    rows = {"inputs": _LENGTH, "slots": _SLOTS}
+    values = {name: torch.randn(_ITEMS, count, _DIM) for name, count in rows.items()}
+    ours, exact = _leaves(values, place.device), _leaves(values, torch.float64)
+
+    def weights(owner: torch.nn.Module) -> dict[str, Tensor]:
+        return {name: x for name, x in owner.named_parameters() if not name.startswith("slots_")}
+
+    passes = "attend", "advance", "attend_backward", "retreat", "input_gradient"
+    with _kernels(place, *passes) as implementation:
+        with torch.autocast(place.device.type, AUTOCAST_DTYPE, enabled=autocast):
+            slots = module.to(place.device)(**ours)
+        actual = _with_gradients({"the result": slots}, ours | weights(module))
+    expected = _with_gradients({"the result": textbook(**exact)[0]}, exact | weights(textbook))
+    _require_close(actual, expected, autocast)
+    return implementation
+
+
+def checks(place: Place) -> dict[str, Check]:
+    """Each compares the results and every gradient."""
+    precisions = {"": False, **({", under autocast": True} if place.is_gpu else {})}
+    return {
+        name + suffix: partial(check, autocast=autocast)
+        for name, check in (("slot_attention", _step), ("SlotAttention", _module))
+        for suffix, autocast in precisions.items()
+    }
