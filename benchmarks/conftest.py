@@ -53,6 +53,7 @@ def _best_times(contenders: Mapping[str, Timed], rounds: int) -> dict[str, float
 @pytest.fixture
 def compare(benchmark: BenchmarkFixture) -> Callable[..., Comparison]:
     """Each contender is a pair: a call, and the number of problems that it solves."""
+    first = len(ROWS)
 
     def run(
         table: str,
@@ -73,9 +74,11 @@ def compare(benchmark: BenchmarkFixture) -> Callable[..., Comparison]:
         speedup = min(times[name] for name in against or times) / own
         result = Comparison(table, case, own, times, speedup, target, before, column, dtype)
         ROWS.append(result)
-        benchmark.group = table
-        benchmark.extra_info.update(vars(result))
-        benchmark.pedantic(ours[0], rounds=min(rounds, 5))
+        # pytest-benchmark takes one timing from each test.
+        if result is ROWS[first]:
+            benchmark.group = table
+            benchmark.extra_info.update(vars(result))
+            benchmark.pedantic(ours[0], rounds=min(rounds, 5))
         return result
 
     return run
@@ -93,6 +96,8 @@ def baseline(pytestconfig: pytest.Config) -> ModuleType | None:
         raise pytest.UsageError(f"{folder} holds no compiled occrl; see docs/benchmarks.md")
     finders = [f for f in sys.meta_path if "editable" not in type(f).__module__]
     with (
+        # Its attention would replace our ops with its own. Eager calls need none.
+        patch("torch.library"),
         patch.dict(sys.modules),
         patch("sys.meta_path", finders),
         patch("sys.path", [folder, *sys.path]),
@@ -102,6 +107,7 @@ def baseline(pytestconfig: pytest.Config) -> ModuleType | None:
         sys.modules["occrl._core"] = core = importlib.util.module_from_spec(kernels)
         kernels.loader.exec_module(core)
         other = importlib.import_module("occrl")
+        importlib.import_module("occrl.attention")
     assert Path(other.__file__).parent.samefile(package)
     return other
 

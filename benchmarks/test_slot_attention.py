@@ -1,17 +1,19 @@
-"""Forward and backward through three rounds of slot attention, beside the textbook module."""
+"""Slot attention on the CPU, forward and backward, beside the textbook module."""
 
 import ctypes
 import dataclasses
 import re
 import sys
-import timeit
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 import pytest
 import torch
+from attention_steps import COMPILED, ROUNDS, Call, contenders, describe
 from torch import Tensor, nn
 
 from occrl.attention import SlotAttention
@@ -20,11 +22,8 @@ from occrl.objects._method import ObjectsMethod
 from occrl.reference.attention import TextbookSlotAttention
 from occrl.training._loop import Step
 
-Call = Callable[[], object]
 Compare = Callable[..., Any]
 
-ROUNDS = 3
-COMPILED = "textbook, `torch.compile`"
 FOLDED = "`fused=False`"
 
 pytestmark = pytest.mark.filterwarnings("ignore:::torch")
@@ -38,49 +37,39 @@ def threads(request: pytest.FixtureRequest) -> Iterator[int]:
     torch.set_num_threads(before)
 
 
-def contenders(shape: tuple[int, ...], device: str, dtype: torch.dtype) -> dict[str, Call]:
-    """Each takes the same weights and inputs to the slots, and back to every gradient."""
-    items, length, dim, slots = shape
-    torch.manual_seed(0)
-    torch.compiler.reset()
-    ours, folded = (SlotAttention(slots, dim, ROUNDS, fused=fused) for fused in (True, False))
-    textbook = TextbookSlotAttention(dim, ROUNDS)
-    for module in ours, folded, textbook:
-        module.to(device, dtype).load_state_dict(ours.state_dict())
-    inputs = torch.randn(items, length, dim, device=device, dtype=dtype, requires_grad=True)
-    start = torch.randn(items, slots, dim, device=device, dtype=dtype)
-
-    def textbook_slots(inputs: Tensor, slots: Tensor) -> Tensor:
-        return textbook(inputs, slots)[0]
-
-    def both_ways(forward: Callable[..., Tensor], module: nn.Module) -> Call:
-        weights = [p for name, p in module.named_parameters() if not name.startswith("slots_")]
-        return lambda: torch.autograd.grad(forward(inputs, slots=start).sum(), [inputs, *weights])
-
-    return {
-        "occrl": both_ways(ours, ours),
-        "textbook": both_ways(textbook_slots, textbook),
-        COMPILED: both_ways(torch.compile(textbook_slots, fullgraph=True), textbook),
-        FOLDED: both_ways(folded, folded),
-    }
-
-
-def describe(shape: tuple[int, ...]) -> str:
-    return "B = {}, N = {}, D = {}, S = {}".format(*shape)
-
-
 def report(capsys: pytest.CaptureFixture[str], line: str) -> None:
     with capsys.disabled():
         print(f"\n{line}")
 
 
-@pytest.mark.parametrize(("shape", "target"), [((64, 4096, 64, 5), 4), ((32, 256, 32, 5), 1.3)])
-def test_cpu(compare: Compare, threads: int, shape: tuple[int, ...], target: float) -> None:
-    calls = contenders(shape, "cpu", torch.float32)
+@pytest.mark.parametrize(
+    ("shape", "targets"),
+    [
+        ((64, 4096, 64, 5), {"textbook": 4}),
+        ((32, 256, 32, 5), {"textbook": 2.5, COMPILED: 1.5}),
+        ((64, 256, 256, 7), {"textbook": 1.5}),
+        ((32, 1369, 256, 11), {"textbook": 1.5}),
+    ],
+)
+def test_cpu(
+    compare: Compare,
+    baseline: ModuleType | None,
+    threads: int,
+    shape: tuple[int, ...],
+    targets: dict[str, float],
+) -> None:
+    """A shape has a row for each of its targets."""
+    others = {FOLDED: partial(SlotAttention, fused=False)}
+    if baseline:
+        others["baseline"] = baseline.attention.SlotAttention
+    calls = contenders(shape, others=others)
     calls[COMPILED]()
     peers = {name: (call, 1) for name, call in calls.items()}
+    ours, before = peers.pop("occrl"), peers.pop("baseline", None)
     table = f"Slot attention, forward and backward, {threads} threads"
-    compare(table, describe(shape), peers.pop("occrl"), peers, against=("textbook",), target=target)
+    for peer, target in targets.items():
+        case = describe(shape) + ", over the compiled textbook" * (peer == COMPILED)
+        compare(table, case, ours, peers, against=(peer,), target=target, baseline=before)
 
 
 @pytest.mark.parametrize("shape", [(64, 4096, 64, 7), (32, 1024, 64, 7), (32, 256, 256, 7)])
@@ -123,7 +112,7 @@ def added_resident_bytes(call: Call) -> int:
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
 def test_cpu_memory(capsys: pytest.CaptureFixture[str], threads: int) -> None:
     shape = 64, 4096, 64, 5
-    calls, inputs = contenders(shape, "cpu", torch.float32), 4 * np.prod(shape[:3])
+    calls, inputs = contenders(shape), 4 * np.prod(shape[:3])
     ours, textbook = (inputs + added_resident_bytes(calls[name]) for name in ("occrl", "textbook"))
     report(
         capsys,
@@ -167,55 +156,3 @@ def test_training_step(compare: Compare, threads: int, case: str, changes: dict[
     ours = training_step(model, "occrl"), 1
     table, rounds = "A whole training step, 1 thread", 3 if model.patch == 1 else 20
     compare(table, case, ours, peers, against=(names[0],), rounds=rounds)
-
-
-REPLAYS = 20
-
-
-def graphed(call: Call) -> Call:
-    """Replays the call's kernels `REPLAYS` times from a CUDA graph, and waits for them."""
-    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
-    stream.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(stream):
-        for _ in range(3):
-            call()
-    with torch.cuda.graph(graph, stream=stream):
-        call()
-
-    def replay() -> None:
-        for _ in range(REPLAYS):
-            graph.replay()
-        torch.cuda.synchronize()
-
-    return replay
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)
-@pytest.mark.parametrize("length", [4096, 16384])
-def test_cuda(
-    compare: Compare, capsys: pytest.CaptureFixture[str], length: int, dtype: torch.dtype
-) -> None:
-    shape = 64, length, 64, 7
-    calls = contenders(shape, "cuda", dtype)
-    timed = {name: (graphed(call), REPLAYS) for name, call in calls.items()}
-    case, gpu = f"{describe(shape)}, {dtype}", torch.cuda.get_device_name()
-    result = compare(
-        f"Slot attention on {gpu}, under CUDA graphs",
-        case,
-        timed.pop("occrl"),
-        timed,
-        against=("textbook",),
-        target=3,
-    )
-
-    source = torch.empty(2**29, dtype=torch.uint8, device="cuda")
-    copying = 1e6 * min(timeit.repeat(graphed(source.clone), number=1)) / REPLAYS
-    # Each round reads the inputs twice. Their gradient takes one more read, and a write.
-    needed = (2 * ROUNDS + 2) * np.prod(shape[:3]) * dtype.itemsize
-    share = (needed / result.ours) / (2 * source.numel() / copying)
-    report(
-        capsys,
-        f"{case}: {result.peers[COMPILED] / result.ours:.2f}× `torch.compile` (the target is "
-        f"1.5×), at {share:.0%} of the bandwidth that a plain copy reaches.",
-    )
