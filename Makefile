@@ -6,7 +6,7 @@ PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 NATIVE := $(shell find csrc -type f ! -name "*.cmake")
 BUILD_INPUTS := pyproject.toml CMakeLists.txt csrc/cuda/cuda.cmake $(NATIVE)
 
-.PHONY: demo test lint format sanitize triton-compile gpu-check bench clean
+.PHONY: demo test lint format sanitize triton-compile gpu-check gpu-rehearsal bench clean
 
 demo: $(VENV)/.installed
 	$(BIN)/occrl train balls $(ARGS)
@@ -49,6 +49,19 @@ build/triton-3.6: | $(BIN)/python
 GPU_REPORT ?= build/gpu-check.md
 gpu-check:
 	.ci/gpu-check $(PYTHON) $(GPU_REPORT)
+
+# The same commands with no GPU. The report is printed if they fail.
+gpu-rehearsal: $(VENV)/.with-test build/rehearsal-tools
+	PYTHONPATH=$(CURDIR)/build/rehearsal-tools PATH=$(CURDIR)/build/rehearsal-tools/bin:$$PATH \
+		.ci/gpu-check $(BIN)/python build/gpu-rehearsal.md --rehearse \
+		|| { cat build/gpu-rehearsal.md; false; }
+
+# What gpu-check needs beside the tests' packages. Up to 5.2, pytest-benchmark stops any run under
+# xdist that leaves it on, so such a version is rehearsed, with a pytest that it knows. The system's
+# CMake is preferred, as it is by pip: another orders its flags differently, and misses the cache.
+build/rehearsal-tools: | $(BIN)/python
+	$(PIP) --target $@ pybind11 scikit-build-core 'pytest-benchmark==5.2.*' 'pytest==9.0.*' \
+		$(foreach tool,cmake ninja,$(if $(shell command -v $(tool)),,$(tool)))
 
 bench: $(VENV)/.with-bench
 	$(BIN)/pytest --quiet --benchmark-quiet $(or $(ARGS),benchmarks)

@@ -33,7 +33,9 @@ def uses_a_gpu(item):
     return (
         parameters.get("device") == "cuda"
         or ("triton" in item.fixturenames and torch.cuda.is_available())
-        or any(mark.kwargs.get("reason") == "no CUDA device" for mark in item.iter_markers("skipif"))
+        or any(
+            mark.kwargs.get("reason") == "no CUDA device" for mark in item.iter_markers("skipif")
+        )
     )
 
 
