@@ -4,6 +4,7 @@ import importlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -51,8 +52,9 @@ def _require_close(actual: dict[str, Tensor], expected: dict[str, Tensor], autoc
         require(error <= tolerance, f"{name} has a relative error of {error:.2g}, over {tolerance}")
 
 
-def _leaves(values: dict[str, Tensor], *like: torch.device | torch.dtype) -> dict[str, Tensor]:
-    return {name: x.to(*like, copy=True).requires_grad_() for name, x in values.items()}
+def _leaves(values: dict[str, Tensor], like: Any) -> dict[str, Tensor]:
+    """Copies on the device, or in the dtype, `like`."""
+    return {name: x.to(like, copy=True).requires_grad_() for name, x in values.items()}
 
 
 def _step(place: Place, autocast: bool) -> str:

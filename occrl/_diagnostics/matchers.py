@@ -193,8 +193,9 @@ def _detr(place: Place, padded: bool) -> str:
             for image, (queries, own) in enumerate(_run(place, matcher, outputs, listed)):
                 found[image, queries] = own
         for image, count in enumerate(counts):
-            wanted = labels[image, :count], target_boxes[image, :count]
-            cost = detection.detr_costs(logits[image], boxes[image], *wanted, focal=focal)
+            values = logits[image], boxes[image], labels[image, :count], target_boxes[image, :count]
+            lists: list[Any] = [array.tolist() for array in values]
+            cost = partial(detection.detr_costs, focal=focal)(*lists)
             _require_optimal(np.array(cost), found[image], tolerance=1e-4)
     return _implementation(place)
 
