@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from occrl.data._mnist import read_mnist
+from occrl.data.groups._mnist import read_mnist
 
 PAIRS = 10_000
 SPRITE = 60

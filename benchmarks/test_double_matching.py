@@ -14,7 +14,7 @@ from scipy import sparse
 from scipy.optimize import LinearConstraint, linprog, milp
 
 from occrl import double_matching, relaxed_double_matching
-from occrl.matching._offsets import slot_pair_cost
+from occrl.matching.double._offsets import slot_pair_cost
 from occrl.reference.double_matching import constraints
 
 Costs = NDArray[np.float32]

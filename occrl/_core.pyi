@@ -4,8 +4,8 @@ from typing import Any, ClassVar, TypeAlias
 from numpy.typing import NDArray
 
 from .matching._cuda import Queue
-from .matching._entries import Entries
-from .matching._settings import Settings
+from .matching.assignment._entries import Entries
+from .matching.assignment._settings import Settings
 
 # A numpy array, or a tensor's address, dtype, shape and strides in elements.
 Source: TypeAlias = NDArray[Any] | tuple[int, DType, tuple[int, ...], tuple[int, ...]]

@@ -26,7 +26,7 @@ Data = Annotated[Path | None, typer.Option(help="A file or a folder, for presets
 @contextmanager
 def _plain_errors() -> Iterator[None]:
     """Report what the user can mend without a traceback."""
-    from occrl.data._extras import MissingExtraError
+    from occrl.io import MissingExtraError
     from occrl.training import TrainingDivergedError, TrainingInterrupted
 
     try:
@@ -66,8 +66,8 @@ def train(
     ] = False,
 ) -> None:
     """Train a model, score it, and write a run folder with a report."""
-    from occrl.experiments._runs import carry_out
-    from occrl.training._config import parse_assignment
+    from occrl.runs import carry_out
+    from occrl.config import parse_assignment
 
     with _plain_errors():
         overrides = dict(map(parse_assignment, settings or []))
@@ -98,7 +98,7 @@ def encode(
     seed: Annotated[int, typer.Option(min=0, help="Of the slots' starting noise.")] = 0,
 ) -> None:
     """Write the latents of images: each slot's properties, or the two features."""
-    from occrl.experiments._encode import encode_files
+    from occrl.runs import encode_files
 
     with _plain_errors():
         count = encode_files(run, images, out, masks=masks, seed=seed)
@@ -119,7 +119,7 @@ def transfer(
     ],
 ) -> None:
     """Combine the factors of images. IMAGES is an image, a folder, an .npy or an .npz."""
-    from occrl.experiments._transfer import transfer_files
+    from occrl.runs import transfer_files
 
     with _plain_errors():
         transfer_files(run, varying, common, out)
@@ -181,8 +181,8 @@ def reproduce(
 def info() -> None:
     """List versions, devices, active kernels, presets and experiments."""
     from occrl._diagnostics.facts import aligned, facts
-    from occrl.experiments._catalogue import EXPERIMENTS
-    from occrl.experiments._presets import PRESETS
+    from occrl.experiments import EXPERIMENTS
+    from occrl.runs import PRESETS
 
     offered = {"presets": ", ".join(PRESETS), "experiments": ", ".join(EXPERIMENTS)}
     typer.echo(aligned(facts() | offered))

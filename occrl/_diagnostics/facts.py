@@ -10,9 +10,9 @@ from pathlib import Path
 
 import torch
 
-from occrl.attention._routing import describe as describe_attention
-from occrl.matching._backend import core
-from occrl.matching._backend import describe as describe_matchers
+from occrl.attention import describe as describe_attention
+from occrl.matching.launching import core
+from occrl.matching import describe as describe_matchers
 
 # Those that steer a kernel. Wider prefixes could put a token into a public report.
 _VARIABLES = re.compile(

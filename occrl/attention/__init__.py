@@ -1,5 +1,6 @@
 """Slot attention (Locatello et al. 2020): the attention step and the module that iterates it."""
 
+from occrl.attention._routing import describe
 from occrl.attention._module import SlotAttention
 from occrl.attention._op import slot_attention
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from occrl.attention._problem import Factors, Inputs, Queries, Slots
-from occrl.matching._backend import core
+from occrl.matching.launching import core
 
 if TYPE_CHECKING:
     from occrl._core import AttentionInputs, AttentionQueries, AttentionSlots, Rows

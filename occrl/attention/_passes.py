@@ -14,7 +14,7 @@ from torch import Tensor
 from occrl.attention import _cpu
 from occrl.attention._problem import Factors, Inputs, Queries
 from occrl.attention._routing import as_rows, factor_dtype, sum_dtype, takes_triton
-from occrl.matching._tensors import needs_dispatch
+from occrl.matching.launching import needs_dispatch
 
 P = ParamSpec("P")
 R = TypeVar("R")

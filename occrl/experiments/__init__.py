@@ -1,6 +1,7 @@
 """Presets, whole runs, and the papers' experiments."""
 
+from occrl.experiments._catalogue import EXPERIMENTS
 from occrl.experiments._reproduce import reproduce
-from occrl.experiments._runs import evaluate, load, train
+from occrl.runs import evaluate, load, train
 
 __all__ = ["evaluate", "load", "reproduce", "train"]

@@ -8,15 +8,15 @@ from typing import Any, cast
 import numpy as np
 from PIL import Image
 
-from occrl.data._datasets import load_splits
+from occrl.data import load_splits
 from occrl.experiments._experiment import Experiment, Results, Run, Trained, markdown_table
-from occrl.experiments._factor_presets import PAPER_OBJECTIVE
-from occrl.experiments._runs import load
+from occrl.factors import PAPER_OBJECTIVE
+from occrl.runs import load
 from occrl.factors import FactorModel
-from occrl.factors._figures import draw_embedding, picture_png, sample_grid
-from occrl.factors._report import BASELINES
-from occrl.report._figures import panels, to_png
-from occrl.training._run import RunFolder
+from occrl.factors import draw_embedding, picture_png, sample_grid
+from occrl.factors import BASELINES
+from occrl.report import panels, to_png
+from occrl.training import RunFolder
 
 _ALONE, _PAPER, _OURS, _MATHIEU = "autoencoder alone", "paper's GAN", "matching GAN", "Mathieu"
 _UNMATCHED = "no counterparts"

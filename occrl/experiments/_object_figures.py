@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from occrl.data import SceneConfig
-from occrl.data._mechanisms import Mechanisms
+from occrl.data import Mechanisms
 from occrl.experiments._experiment import Results, Run, Trained, markdown_table
 from occrl.experiments._object_runs import convnet, cost, experiment, figure, slots
-from occrl.objects._published import OBJECTS, published
-from occrl.report._figures import BLUE, GREY, panels, to_png
-from occrl.training._random import Stream, stream
+from occrl.objects import OBJECTS, published
+from occrl.report import BLUE, GREY, panels, to_png
+from occrl.training import Stream, stream
 
 _NAMES = ("ld", "mcc")
 _STYLES = ((BLUE, "o"), ("#2a9d6f", "s"), ("#d1620f", "^"), ("#9b3fa8", "v"))

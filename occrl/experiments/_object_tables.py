@@ -7,7 +7,7 @@ from typing import Any
 
 from occrl.experiments._experiment import Experiment, Results, Run, Trained, markdown_table
 from occrl.experiments._object_runs import convnet, cost, experiment, figure, slots
-from occrl.objects._published import OBJECTS, published
+from occrl.objects import OBJECTS, published
 
 _SEEDS = (0, 1, 2)
 _COLUMNS = [(name, objects) for name in ("ld", "mcc") for objects in OBJECTS]

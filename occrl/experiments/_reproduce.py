@@ -13,11 +13,12 @@ from typing import Any
 
 from occrl.experiments._catalogue import EXPERIMENTS
 from occrl.experiments._experiment import Results, Run, Trained
-from occrl.experiments._presets import resolve
-from occrl.experiments._runs import PathLike, train
+from occrl.runs import resolve
+from occrl.runs import PathLike, train
 from occrl.training import TrainingInterrupted
-from occrl.training._config import flatten, override, settings_of
-from occrl.training._run import RunFolder, write_atomically
+from occrl.config import flatten, override, settings_of
+from occrl.training import RunFolder
+from occrl.io import write_atomically
 
 _TIME = "time.json"
 _QUICK_NOTE = "**Quick mode.** These runs are far too short for their scores to mean anything."

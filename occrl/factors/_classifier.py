@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import nn
 
-from occrl.data._groups import GroupedImages
-from occrl.factors._networks import Encoder, adam, to_tensor
-from occrl.training._random import Stream, seeded_weights, stream
+from occrl.data import GroupedImages
+from occrl.factors.networks._autoencoder import Encoder, adam, to_tensor
+from occrl.training import Stream, seeded_weights, stream
 
 _BATCH = 64
 _RATE = 8e-3

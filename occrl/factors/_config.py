@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 
 from occrl.data import DataConfig
 from occrl.training import TrainConfig
-from occrl.training._config import require_between, require_few_pixels
+from occrl.config import require_between, require_few_pixels
 
 Normalization: TypeAlias = Literal["none", "batch", "instance"]
 

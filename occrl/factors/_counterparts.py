@@ -12,8 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from occrl.data._groups import GroupedImages
-from occrl.factors._networks import SplitAutoencoder, to_tensor
+from occrl.data import GroupedImages
+from occrl.factors.networks._autoencoder import SplitAutoencoder, to_tensor
 from occrl.matching import hungarian
 
 _MOST_OF_A_GROUP = 512

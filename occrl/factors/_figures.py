@@ -7,11 +7,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from PIL import Image
 
-from occrl.data._groups import GroupedImages
-from occrl.data._images import Images, read_images
+from occrl.data import GroupedImages
+from occrl.io import Images, read_images
 from occrl.factors._evaluation import ranked_rows
 from occrl.factors._model import FactorModel
-from occrl.training._random import Stream, stream
+from occrl.training import Stream, stream
 
 _SHOWN = 10
 _POINTS = 600

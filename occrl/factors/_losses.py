@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from occrl.factors._networks import Features
+from occrl.factors.networks._autoencoder import Features
 
 EPSILON = 1e-12
 """The ε of section 3.4, which gives each logarithm a least value."""

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from occrl.data._images import Images, read_images
+from occrl.io import Images, read_images
 from occrl.factors._config import FactorsConfig
-from occrl.factors._networks import SplitAutoencoder, to_tensor
+from occrl.factors.networks._autoencoder import SplitAutoencoder, to_tensor
 
 _BATCH = 16
 _LUMA = (0.299, 0.587, 0.114)

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from occrl.data._groups import GroupedImages
+from occrl.data import GroupedImages
 from occrl.factors._config import LossConfig
-from occrl.factors._discriminators import MatchingDiscriminator
+from occrl.factors.networks._discriminators import MatchingDiscriminator
 from occrl.factors._losses import (
     adversarial_loss,
     composite_loss,
@@ -19,8 +19,8 @@ from occrl.factors._losses import (
     squared_error,
     swap_loss,
 )
-from occrl.factors._networks import Features, SplitAutoencoder, to_tensor
-from occrl.training._loop import Step
+from occrl.factors.networks._autoencoder import Features, SplitAutoencoder, to_tensor
+from occrl.training import Step
 
 
 class Pairs(NamedTuple):

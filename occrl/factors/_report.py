@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from occrl.data._groups import Splits
+from occrl.data import Splits
 from occrl.factors._evaluation import ambiguity, score
 from occrl.factors._figures import (
     draw_embedding,
@@ -14,9 +14,9 @@ from occrl.factors._figures import (
 )
 from occrl.factors._method import FactorsMethod
 from occrl.factors._model import FactorModel
-from occrl.report._figures import panels, to_png
-from occrl.report._page import Headline, Report, Section
-from occrl.training._random import Stream, stream
+from occrl.report import panels, to_png
+from occrl.report import Headline, Report, Section
+from occrl.training import Stream, stream
 
 _BAD_SHORTCUT = 0.25
 _BAD_AMBIGUITY = 0.1

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import ArrayLike
 
-from occrl.data._groups import GroupedImages
-from occrl.training._random import Stream, stream
+from occrl.data import GroupedImages
+from occrl.training import Stream, stream
 
 _VALUES_AT_ONCE = 2**20
 

@@ -4,13 +4,16 @@ This package is also installed as `occrl_matching.matching`. So its imports are 
 nothing outside it but `_core`.
 """
 
-from ._double import DoubleMatch, Relaxation, double_matching, relaxed_double_matching
-from ._duals import assignment_duals, k_best
-from ._hungarian import hungarian, linear_sum_assignment
-from ._lapjv import lapjv
-from ._nearby import match_boxes, match_points
-from ._offsets import match_offsets
-from ._pairs import matched_pairs
+from ._backend import describe
+from .double._offsets import same_slot_cost
+from .double._offsets import slot_pair_cost
+from .double._double import DoubleMatch, Relaxation, double_matching, relaxed_double_matching
+from .assignment._duals import assignment_duals, k_best
+from .assignment._hungarian import hungarian, linear_sum_assignment
+from .assignment._lapjv import lapjv
+from .assignment._nearby import match_boxes, match_points
+from .double._offsets import match_offsets
+from .assignment._pairs import matched_pairs
 
 # Trackers read this from the module that stands in for lap. Both pyproject.toml files must agree.
 __version__ = "0.1.0"

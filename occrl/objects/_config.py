@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from occrl.data import PairDataConfig, SceneConfig
-from occrl.objects._full_size import UPSAMPLING
+from occrl.objects.networks._full_size import UPSAMPLING
 from occrl.training import TrainConfig
-from occrl.training._config import require_between, require_few_pixels
+from occrl.config import require_between, require_few_pixels
 
 WITHOUT_ADDITIONS = {
     "model.seeding": False,

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from occrl.data import SceneConfig, SceneGenerator
-from occrl.data._images import Images, read_images
-from occrl.objects._background import median_colour
+from occrl.io import Images, read_images
+from occrl.objects.networks._background import median_colour
 from occrl.objects._config import EvalConfig
 from occrl.objects._evaluation import (
     disentanglement,
@@ -19,15 +19,15 @@ from occrl.objects._evaluation import (
 )
 from occrl.objects._losses import offset_loss
 from occrl.objects._method import CALIBRATION_PAIRS, adam
-from occrl.objects._network import typical_offsets
+from occrl.objects.networks._network import typical_offsets
 from occrl.objects._published import published
 from occrl.objects._report import latents_figure, score_headline
-from occrl.objects._resnet import resnet18
-from occrl.report._page import Report, Section
+from occrl.objects.networks._resnet import resnet18
+from occrl.report import Report, Section
 from occrl.training import TrainConfig
-from occrl.training._config import require_between, require_few_pixels
-from occrl.training._loop import Step
-from occrl.training._random import Stream, seeded_weights, stream
+from occrl.config import require_between, require_few_pixels
+from occrl.training import Step
+from occrl.training import Stream, seeded_weights, stream
 
 _BATCH = 48
 _LEAST_VARIANCE = 0.02

@@ -11,10 +11,10 @@ from occrl.objects._config import ObjectsConfig, PairsConfig
 from occrl.objects._evaluation import Aligned, disentanglement, encode_held_out, held_out_scenes
 from occrl.objects._losses import foreground_loss, latent_loss, total_offset_loss
 from occrl.objects._model import ObjectModel
-from occrl.objects._network import ObjectNetwork, Slots
+from occrl.objects.networks._network import ObjectNetwork, Slots
 from occrl.training import TrainConfig
-from occrl.training._loop import Step
-from occrl.training._random import Stream, seeded_weights, stream
+from occrl.training import Step
+from occrl.training import Stream, seeded_weights, stream
 
 CALIBRATION_PAIRS = 64
 

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from occrl.data._images import Images, read_images
+from occrl.io import Images, read_images
 from occrl.objects._config import ObjectsConfig, PairsConfig
-from occrl.objects._network import ObjectNetwork, Slots
-from occrl.training._random import Stream, stream
+from occrl.objects.networks._network import ObjectNetwork, Slots
+from occrl.training import Stream, stream
 
 _BATCH = 8
 

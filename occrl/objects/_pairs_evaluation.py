@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from occrl.data._pairs import PairData
+from occrl.data import PairData
 from occrl.matching import match_offsets
 from occrl.objects._evaluation import (
     align_by_offsets,

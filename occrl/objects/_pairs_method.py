@@ -7,16 +7,16 @@ import numpy as np
 import torch
 
 from occrl.data import ScenePairs
-from occrl.data._pairs import load_pairs
-from occrl.data._reading import InMemory
+from occrl.data import load_pairs
+from occrl.io import InMemory
 from occrl.objects._config import PairsConfig
 from occrl.objects._method import SlotMethod
 from occrl.objects._model import ObjectModel
-from occrl.objects._network import ObjectNetwork
+from occrl.objects.networks._network import ObjectNetwork
 from occrl.objects._pairs_evaluation import observe, score
-from occrl.training._config import override
-from occrl.training._loop import Step
-from occrl.training._random import Stream, seeded_weights, stream
+from occrl.config import override
+from occrl.training import Step
+from occrl.training import Stream, seeded_weights, stream
 
 _CALIBRATION_IMAGES = 200
 

@@ -15,8 +15,8 @@ from occrl.objects._report import (
     score_headline,
     through_masks,
 )
-from occrl.report._figures import BLUE, image_rows, panels, plain, to_png
-from occrl.report._page import Report, Section
+from occrl.report import BLUE, image_rows, panels, plain, to_png
+from occrl.report import Report, Section
 
 _SHOWN = 10
 _MOST_PANELS = 6

@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 
 from occrl.data import LabelledScenes
-from occrl.metrics._disentanglement import pair_columns
+from occrl.metrics import pair_columns
 from occrl.objects._config import ObjectsConfig
 from occrl.objects._evaluation import Aligned, align_slots, pooled, score
 from occrl.objects._method import ObjectsMethod
 from occrl.objects._model import ObjectModel
 from occrl.objects._projections import score_projections
 from occrl.objects._published import published
-from occrl.report._figures import BLUE, GREY, image_rows, panels, plain, to_png
-from occrl.report._page import Headline, Report, Section
-from occrl.training._random import Stream, stream
+from occrl.report import BLUE, GREY, image_rows, panels, plain, to_png
+from occrl.report import Headline, Report, Section
+from occrl.training import Stream, stream
 
 _SHOWN = 10
 _MOST_POINTS = 3000

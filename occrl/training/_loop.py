@@ -21,6 +21,7 @@ from occrl.training._monitor import History, Monitor, monitor, save_history
 from occrl.training._processes import on_first_process, share_weights
 from occrl.training._random import Stream, stream
 from occrl.training._run import RunFolder
+from occrl.training._signals import deferred_signals
 
 
 class TrainingDivergedError(FloatingPointError):
@@ -110,7 +111,7 @@ class _Loop:
         share_weights(fabric, method.module)
 
     def train(self, watcher: Monitor | None) -> Outcome:
-        with _deferred_signals() as received:
+        with deferred_signals() as received:
             while self.step < self.config.steps:
                 start = time.perf_counter()
                 self._take_step()
@@ -224,19 +225,3 @@ class _Loop:
             optimizer.load_state_dict(state["optimizers"][name])
 
 
-@contextmanager
-def _deferred_signals() -> Iterator[list[int]]:
-    """Collect SIGINT and SIGTERM, so that the step in hand can finish and be saved."""
-    received: list[int] = []
-    if threading.current_thread() is not threading.main_thread():
-        yield received
-        return
-    previous = {
-        number: signal.signal(number, lambda number, _: received.append(number))
-        for number in (signal.SIGINT, signal.SIGTERM)
-    }
-    try:
-        yield received
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)

@@ -14,28 +14,7 @@ import safetensors.torch
 import torch
 from torch import nn
 
-
-def write_atomically(path: Path, content: bytes | str) -> None:
-    with replacing(path) as file:
-        file.write(
-            content.encode(errors="backslashreplace") if isinstance(content, str) else content
-        )
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """Replace `path` in one step, so that a crash or a full disk leaves the old file whole."""
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        with partial.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from error
-    finally:
-        partial.unlink(missing_ok=True)
+from occrl.io import write_atomically
 
 
 class RunFolder:

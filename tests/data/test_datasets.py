@@ -8,12 +8,13 @@ import h5py
 import numpy as np
 import pytest
 
-from occrl.data import DataConfig, _mnist
-from occrl.data._datasets import load_splits
-from occrl.data._groups import GroupedImages
+from occrl.data import DataConfig
+from occrl.data.groups import _mnist
+from occrl.data.groups._datasets import load_splits
+from occrl.data.groups._groups import GroupedImages
 from occrl.data._splitting import divide
-from occrl.data._sprites import open_sprites
-from occrl.experiments._factor_presets import FACTOR_PRESETS
+from occrl.data.groups._sprites import open_sprites
+from occrl.factors._presets import FACTOR_PRESETS
 
 RNG = np.random.default_rng(0)
 ARRAYS = [

@@ -3,8 +3,8 @@ import pytest
 import torch
 from PIL import ExifTags, Image
 
-from occrl.data._images import read_images
-from occrl.data._sources import images_at
+from occrl.io._images import read_images
+from occrl.io._sources import images_at
 
 GREY = np.random.default_rng(0).integers(256, size=(2, 16, 16), dtype=np.uint8)
 RGB = np.repeat(GREY[..., None], 3, axis=-1)

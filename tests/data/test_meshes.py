@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 
 from occrl.cli import app
 from occrl.data import Turntable, render_meshes
-from occrl.data._meshes import read_views
+from occrl.data.meshes._meshes import read_views
 
 SMALL = Turntable(views=4, elevation=0, size=16, box=12)
 SQUARE = "v -1 -1 0\nv 1 -1 0\nv 1 1 0\nv -1 1 0\n"

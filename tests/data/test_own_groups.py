@@ -7,8 +7,8 @@ import torch
 from PIL import Image
 
 from occrl.data import DataConfig
-from occrl.data._own_groups import load_groups
-from occrl.data._store import Store
+from occrl.data.groups._own import load_groups
+from occrl.io._store import Store
 
 IMAGES = np.random.default_rng(0).integers(256, size=(120, 8, 8), dtype=np.uint8)
 NAMES = np.array(["Äpfel", "b", "猫"])[np.arange(120) % 3]

@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 
 from occrl.data import PairDataConfig
-from occrl.data._pairs import load_pairs
+from occrl.data.pairs._pairs import load_pairs
 
 RNG = np.random.default_rng(0)
 BEFORE, AFTER = RNG.integers(256, size=(2, 12, 16, 16, 3), dtype=np.uint8)

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from occrl.data import SceneConfig, SceneGenerator
-from occrl.data._drawing import PROPERTIES
+from occrl.data.scenes._drawing import PROPERTIES
 
 
 def rng(seed=0):

@@ -7,10 +7,10 @@ import occrl
 from occrl.experiments import reproduce
 from occrl.experiments._catalogue import EXPERIMENTS
 from occrl.experiments._experiment import Trained
-from occrl.experiments._presets import PRESETS
+from occrl.runs._presets import PRESETS
 from occrl.experiments._reproduce import folder_name
 from occrl.objects._config import WITHOUT_ADDITIONS
-from occrl.training._config import settings_of
+from occrl.config import settings_of
 
 ROOT = Path(__file__).parents[2]
 RESULTS = ROOT / "results" / "objects"

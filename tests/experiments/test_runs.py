@@ -11,7 +11,7 @@ import torch
 import occrl
 from occrl.data import SceneGenerator
 from occrl.experiments import evaluate
-from occrl.experiments._runs import _choose_folder
+from occrl.runs._runs import _choose_folder
 from occrl.objects._method import ObjectsMethod
 from occrl.training import TrainingDivergedError
 

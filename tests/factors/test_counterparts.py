@@ -2,7 +2,7 @@ import numpy as np
 import torch
 
 import occrl
-from occrl.data._groups import GroupedImages
+from occrl.data.groups._groups import GroupedImages
 from occrl.factors import Features
 from occrl.factors._counterparts import Counterparts
 from occrl.factors._losses import leak

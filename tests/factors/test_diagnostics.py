@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sklearn.datasets import load_digits
 
-from occrl.data._groups import GroupedImages
+from occrl.data.groups._groups import GroupedImages
 from occrl.factors import reference_ambiguity, shortcut_score
 from occrl.factors._evaluation import Transfers, style_correlations, target_errors
 from occrl.factors._report import warnings

@@ -11,9 +11,9 @@ from typer.testing import CliRunner
 import occrl
 from occrl.cli import app
 from occrl.experiments import evaluate, reproduce
-from occrl.experiments._factor_presets import FACTOR_PRESETS, PAPER_OBJECTIVE
+from occrl.factors._presets import FACTOR_PRESETS, PAPER_OBJECTIVE
 from occrl.factors._method import FactorsMethod
-from occrl.training._config import override, settings_of
+from occrl.config import override, settings_of
 from occrl.training._loop import Step
 
 BRIEF = {"train.steps": 2, "eval.pairs": 16, "eval.images": 24, "eval.classifier_steps": 1}
@@ -55,7 +55,7 @@ def no_plots(monkeypatch):
     """A run's own plots take longer than a brief run does, and `trained` draws them."""
     monkeypatch.setattr("occrl.factors._report.draw_embedding", lambda *arguments: None)
     monkeypatch.setattr("occrl.factors._report.to_png", lambda figure: b"png")
-    monkeypatch.setattr("occrl.experiments._runs.curves", lambda history: b"png")
+    monkeypatch.setattr("occrl.runs._runs.curves", lambda history: b"png")
 
 
 @pytest.fixture(scope="module")

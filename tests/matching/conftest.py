@@ -9,7 +9,7 @@ import scipy.optimize
 import torch
 
 import occrl
-from occrl.matching import _cuda_hungarian
+from occrl.matching.assignment import _cuda_hungarian
 from occrl.matching._backend import core
 from occrl.reference import assignment as reference
 

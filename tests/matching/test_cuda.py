@@ -9,7 +9,8 @@ import pytest
 import torch
 
 from occrl import double_matching, hungarian, relaxed_double_matching
-from occrl.matching import _cuda, _cuda_hungarian, match_offsets
+from occrl.matching import _cuda, match_offsets
+from occrl.matching.assignment import _cuda_hungarian
 from occrl.matching._backend import core
 
 # Both sides of each change of group, of threads in a block, and of where the state is kept.

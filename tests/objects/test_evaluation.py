@@ -13,7 +13,7 @@ from occrl.objects._evaluation import (
 )
 from occrl.objects._method import ObjectsMethod
 from occrl.objects._projections import score_projections
-from occrl.training._config import override
+from occrl.config import override
 
 
 @pytest.fixture

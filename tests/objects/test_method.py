@@ -6,9 +6,9 @@ from torch import nn
 
 from occrl.objects import ModelConfig, ObjectNetwork, ObjectsConfig
 from occrl.objects._config import WITHOUT_ADDITIONS as SWITCHES
-from occrl.objects._geometry import farthest_tokens, position_basis
+from occrl.objects.networks._geometry import farthest_tokens, position_basis
 from occrl.objects._method import ObjectsMethod
-from occrl.training._config import override
+from occrl.config import override
 from occrl.training._loop import Step
 
 FULL_SIZE = {"model.architecture": "paper", "model.width": 8, "scene.image_size": 16}

@@ -1,0 +1,1 @@
+"""Images in groups that share a factor."""

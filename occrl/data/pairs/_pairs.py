@@ -1,0 +1,305 @@
+"""The user's own pairs of images, with their offsets."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from PIL import Image
+
+from occrl.io import read_npz
+from occrl.io import as_array, check_batch, resized
+from occrl.data.pairs._table import PairTable
+from occrl.io import ImageReader, InMemory, Signature, counted, equally_long, existing, items_of
+from occrl.data.scenes._generator import ScenePairs
+from occrl.data._splitting import divide
+from occrl.io import Store
+from occrl.config import require_between
+
+MOST_OBJECTS = 31
+MOST_PROPERTIES = 64
+_LARGEST_VALUE = 1e30
+_MOST_HELD_OUT = (1000, 100)
+# The fewest rows that a score can be computed from.
+_LEAST_HELD_OUT = 4
+_NEEDED, _LABELS = ("before", "after", "offsets"), ("masks", "latents")
+
+
+@dataclass(frozen=True)
+class PairDataConfig:
+    """Which pairs a run sees. No split depends on the run's seed.
+
+    Attributes:
+        path: what `--data` gave.
+        image_size: images are resized to this; 0 for their own size, up to 64.
+        test_fraction: of the pairs, up to 1,000 of them.
+        validation_fraction: likewise, up to 100.
+        split_seed: chooses what is held out.
+        properties: their names, separated by commas. A CSV has its own.
+        signature: recorded from the data. A hash by which a run knows its own.
+    """
+
+    path: str = ""
+    image_size: int = 0
+    test_fraction: float = 0.1
+    validation_fraction: float = 0.05
+    split_seed: int = 0
+    properties: str = ""
+    signature: str = ""
+
+    def __post_init__(self) -> None:
+        if self.image_size:
+            require_between(self, 16, 512, "image_size")
+        require_between(self, 0, 0.9, "test_fraction", "validation_fraction")
+        require_between(self, 0, 2**32 - 1, "split_seed")
+
+    @property
+    def property_names(self) -> list[str]:
+        return [name.strip() for name in self.properties.split(",")]
+
+
+class _Pair(NamedTuple):
+    where: str
+    before: Any
+    after: Any
+    offsets: Any
+    masks: Any = None
+    latents: Any = None
+    steady: bool = True
+    """Whether the images are the same on every reading, as a dataset's need not be."""
+
+
+@dataclass(frozen=True, eq=False)
+class PairData:
+    """Pairs, resized and divided.
+
+    Attributes:
+        config: with the size, the properties and the signature filled in.
+        images: each pair's first image, then its second.
+        offsets: `[N, m, d]`.
+        masks: of the first images' objects, bool `[N, k, size, size]`. Only scoring may read them.
+        latents: of the same, `[N, k, d]`. Likewise.
+        train, validation, test: the numbers of their pairs.
+        notes: what the user should know of how the data was read.
+    """
+
+    config: PairDataConfig
+    images: Store
+    offsets: np.ndarray
+    masks: Store | None
+    latents: Store | None
+    train: np.ndarray
+    validation: np.ndarray
+    test: np.ndarray
+    notes: Sequence[str]
+
+    def frames(self, rows: np.ndarray) -> np.ndarray:
+        """Return the first images and the second ones, uint8 `[2, len(rows), size, size, 3]`."""
+        return self.images[np.stack([2 * rows, 2 * rows + 1])]
+
+    def batch(self, rows: np.ndarray, device: torch.device | str = "cpu") -> ScenePairs:
+        """Return all that training may see of these pairs."""
+        before, after = torch.from_numpy(self.frames(rows)).to(device).movedim(-1, 2) / 255
+        return ScenePairs(before, after, torch.from_numpy(self.offsets[rows]).to(device))
+
+
+def load_pairs(
+    config: PairDataConfig,
+    given: InMemory | None,
+    *,
+    patch: int,
+    objects: int = 0,
+    scoring: bool = False,
+) -> PairData:
+    """Read and check every pair, of `given` or else at `config.path`.
+
+    Args:
+        patch: the default size is a multiple of this.
+        objects: how many a map of their numbers may have, if more than there are offsets.
+        scoring: if the data is not the run's own, make all of it the test set.
+    """
+    pairs, names = _open(config, given)
+    reader = ImageReader(config.image_size, smallest=16, step=patch)
+    stores: dict[str, Store] = {}
+    signature = Signature()
+    for pair in counted(pairs):
+        values_of = _read(pair, reader, objects)
+        signature.add(values_of["offsets"], *((pair.before, pair.after) if pair.steady else ()))
+        for name, values in values_of.items():
+            if len(reader.store) == 2:
+                stores[name] = Store(values.shape, values.dtype)
+            if name not in stores or values.shape != stores[name].row_shape:
+                first = list(stores[name].row_shape) if name in stores else "none"
+                raise ValueError(
+                    f"{pair.where}: {name} is {list(values.shape)}, but the first pair has {first}"
+                )
+            stores[name].append(values)
+        if short := [name for name, each in stores.items() if 2 * len(each) < len(reader.store)]:
+            raise ValueError(f"{pair.where} has no {short[0]}, but the first pair has")
+    if not stores:
+        raise ValueError(f"{config.path or 'the data'} holds no pairs")
+    everything = np.arange(len(stores["offsets"]))
+    offsets = stores["offsets"][everything]
+    names = _property_names(names, offsets.shape[2], config, scoring)
+    found = dataclasses.replace(
+        config,
+        image_size=reader.size,
+        properties=",".join(names),
+        signature=str(signature),
+    )
+    if not scoring or found.signature == config.signature:
+        parts = divide(len(offsets), config, "pairs", least=_LEAST_HELD_OUT, most=_MOST_HELD_OUT)
+    elif len(offsets) < _LEAST_HELD_OUT:
+        raise ValueError(f"{len(offsets)} pairs are too few; scoring needs {_LEAST_HELD_OUT}")
+    else:
+        parts = [everything] * 3
+    if not offsets.any():
+        raise ValueError("every offset is 0, so there is nothing to learn from")
+    if all(np.ptp(reader.store[row]) == 0 for row in range(len(reader.store))):
+        raise ValueError("every image is blank, so there is nothing to learn from")
+    labels = stores.get("masks"), stores.get("latents")
+    train, validation, test = parts
+    notes = _notes(reader, offsets, names)
+    return PairData(found, reader.store, offsets, *labels, train, validation, test, notes)
+
+
+def _property_names(
+    columns: Sequence[str], count: int, config: PairDataConfig, scoring: bool
+) -> list[str]:
+    """Return the names in a table's columns, or else the configuration's, or else numbers."""
+    numbers = [str(index) for index in range(count)]
+    stated = config.property_names if config.properties else numbers
+    names = [name.replace(",", " ") for name in columns] or stated
+    if scoring and (len(stated) != count or stated not in (numbers, names)):
+        raise ValueError(
+            f"the model learned the properties {', '.join(stated)}, but these offsets have "
+            f"{', '.join(columns) or count}"
+        )
+    if len(set(names)) != count or len(names) != count:
+        raise ValueError(
+            f"data.properties must be {count} different names, got '{config.properties}'"
+        )
+    return names
+
+
+def _notes(reader: ImageReader, offsets: np.ndarray, names: Sequence[str]) -> list[str]:
+    notes = reader.notes + [
+        f"property {name} never changes, so its latent will mean nothing"
+        for name, column in zip(names, offsets.T, strict=True)
+        if not column.any()
+    ]
+    if len(reader.shapes) > 1:
+        notes.append(
+            f"the images have {len(reader.shapes)} sizes and are stretched to one; offsets in "
+            "pixels must all be in one scale, such as fractions of the image's side"
+        )
+    return notes
+
+
+def _open(config: PairDataConfig, given: InMemory | None) -> tuple[Iterator[_Pair], list[str]]:
+    """Return the pairs, and the properties' names if the data has any."""
+    if isinstance(given, Mapping):
+        return _from_arrays(given, "the data"), []
+    if given is not None:
+        return (_from_item(item, index) for index, item in enumerate(items_of(given))), []
+    expected = "an .npz with before, after and offsets, or a CSV that lists images and offsets"
+    path = existing(config.path, expected)
+    if path.suffix.lower() == ".npz":
+        return _from_arrays(read_npz(path, _NEEDED, _LABELS), path), []
+    if path.suffix.lower() not in (".csv", ".tsv", ".txt") or path.is_dir():
+        raise ValueError(f"{path} is not {expected}")
+    # A run keeps its latents' order, whatever that of a later table's columns.
+    table = PairTable(path, config.property_names)
+    return (_Pair(*row[:4], latents=row.latents) for row in table), table.properties
+
+
+def _from_arrays(arrays: Mapping[str, Any], source: object) -> Iterator[_Pair]:
+    if missing := [key for key in _NEEDED if key not in arrays]:
+        raise ValueError(f"{source} lacks {', '.join(missing)}; it has {', '.join(arrays)}")
+    arrays = {key: arrays[key] for key in (*_NEEDED, *_LABELS) if key in arrays}
+    for key in ("before", "after"):
+        check_batch(arrays[key], f"{key} in {source}")
+    for row in range(equally_long(arrays, source)):
+        yield _Pair(f"{source}, row {row}", **{key: each[row] for key, each in arrays.items()})
+
+
+def _from_item(item: Any, index: int) -> _Pair:
+    where = f"item {index} of the dataset"
+    item = item._asdict() if hasattr(item, "_asdict") and "before" in item._fields else item
+    if isinstance(item, Mapping) and all(key in item for key in _NEEDED):
+        values = {key: item[key] for key in (*_NEEDED, *_LABELS) if key in item}
+        return _Pair(where, **values, steady=False)
+    if isinstance(item, tuple | list) and len(item) == len(_NEEDED):
+        return _Pair(where, *item)._replace(steady=False)
+    raise ValueError(
+        f"{where} must be (before, after, offsets), or a dictionary with those keys and "
+        "optionally masks and latents"
+    )
+
+
+def _read(pair: _Pair, reader: ImageReader, most: int) -> dict[str, np.ndarray]:
+    """Store a pair's images, and return its offsets and the labels that it has."""
+    found = {"offsets": _table(pair.offsets, f"{pair.where}: offsets")}
+    shape = reader.add(pair.before, f"{pair.where}: before")
+    reader.add(pair.after, f"{pair.where}: after")
+    objects, properties = found["offsets"].shape
+    if pair.latents is not None:
+        found["latents"] = _table(pair.latents, f"{pair.where}: latents")
+        rows, columns = found["latents"].shape
+        if columns != properties or (rows != objects and pair.masks is None):
+            raise ValueError(
+                f"{pair.where}: latents is {[rows, columns]}, but offsets is "
+                f"{[objects, properties]}; with masks, they may differ in the number of objects"
+            )
+        objects = rows
+    else:
+        objects = max(objects, most)
+    if pair.masks is not None:
+        found["masks"] = _masks(as_array(pair.masks), objects, shape, reader.size, pair.where)
+        if pair.latents is not None and len(found["masks"]) != objects:
+            raise ValueError(
+                f"{pair.where}: there are {len(found['masks'])} masks, but {objects} latents"
+            )
+    return found
+
+
+def _table(values: Any, name: str) -> np.ndarray:
+    try:
+        table = as_array(values).astype(np.float64)
+    except (TypeError, ValueError):
+        raise ValueError(f"{name} must be a table of numbers") from None
+    if table.ndim != 2 or not table.size:
+        raise ValueError(
+            f"{name} must be [objects, properties] for each pair, got {list(table.shape)}"
+        )
+    if table.shape[0] > MOST_OBJECTS or table.shape[1] > MOST_PROPERTIES:
+        raise ValueError(
+            f"{name} is {list(table.shape)}; the limits are {MOST_OBJECTS} objects and "
+            f"{MOST_PROPERTIES} properties"
+        )
+    if len(bad := table[~(abs(table) <= _LARGEST_VALUE)]):
+        value = "NaN" if np.isnan(bad[0]) else bad[0]
+        raise ValueError(f"{name} holds {value}; expected finite numbers, up to {_LARGEST_VALUE}")
+    return table.astype(np.float32)
+
+
+def _masks(
+    masks: np.ndarray, objects: int, shape: tuple[int, int], size: int, where: str
+) -> np.ndarray:
+    """Return bool `[k, size, size]`, from a mask for each object or one map of their numbers."""
+    if masks.shape == shape and masks.dtype.kind in "biu":
+        if not 0 <= masks.min() <= masks.max() <= objects:
+            raise ValueError(
+                f"{where}: masks runs from {masks.min()} to {masks.max()}; expected 0 for the "
+                f"background and 1 to {objects} for the objects, or a higher model.slots"
+            )
+        masks = masks == np.arange(1, objects + 1)[:, None, None]
+    if masks.shape[1:] != shape or not 0 < len(masks) <= MOST_OBJECTS:
+        raise ValueError(
+            f"{where}: masks is {list(masks.shape)}; expected [objects, {shape[0]}, {shape[1]}], "
+            "or whole numbers in the image's shape"
+        )
+    inside = masks > masks.max(axis=(1, 2), keepdims=True) / 2
+    return np.stack([resized(Image.fromarray(each * np.uint8(255)), size) > 127 for each in inside])

@@ -1,0 +1,112 @@
+"""The settings of generated scenes."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from occrl.data.scenes._drawing import PROPERTIES
+
+
+@dataclass(frozen=True)
+class SceneConfig:
+    """What generated scenes look like. Lengths are fractions of the image's side.
+
+    Attributes:
+        objects: in each scene.
+        targets: the properties that offsets change and a model should recover, separated by
+            commas, out of x, y, colour, shape, size and angle.
+        distractors: out of shape, size and angle, those that vary between objects but never
+            change. Position and colour vary anyway.
+        identical: give all objects one colour. By default no two in a scene share one.
+        injective: give the n-th object the n-th colour in every scene, so that the image tells
+            the objects' order.
+        moved: how many objects change between the frames, each in one property; 0 for all.
+        offset_pool: draw every offset from a fixed pool of this many; 0 for fresh ones. The pool
+            takes the targets in turn. In injective scenes it also takes the objects in turn: its
+            first d offsets belong to the first object, and objects with none never change.
+        radius: of the circle that holds an object. Varying sizes are 2/3 to 4/3 of it.
+        gap: least distance between two such circles.
+        occlusion: ignore `gap`, and let centres come as close as one radius.
+        min_offset: shortest move.
+        max_offset: longest move.
+        background: "gradient" and "texture" are pale, and differ from one pair to the next.
+        image_size: side of the image, in pixels.
+    """
+
+    objects: int = 3
+    targets: str = "x,y"
+    distractors: str = ""
+    identical: bool = False
+    injective: bool = False
+    moved: int = 0
+    offset_pool: int = 0
+    radius: float = 0.08
+    gap: float = 0.04
+    occlusion: bool = False
+    min_offset: float = 0.05
+    max_offset: float = 0.2
+    background: Literal["white", "black", "gradient", "texture"] = "white"
+    image_size: int = 64
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.objects <= 31:
+            raise ValueError(f"objects must be from 1 to 31, got {self.objects}")
+        if not 16 <= self.image_size <= 512:
+            raise ValueError(f"image_size must be from 16 to 512, got {self.image_size}")
+        if not 0.5 / self.image_size <= self.radius < 0.5:
+            raise ValueError(f"radius must be from half a pixel to under 0.5, got {self.radius}")
+        if self.gap < 0:
+            raise ValueError(f"gap must be at least 0, got {self.gap}")
+        if not (0 <= self.min_offset <= self.max_offset and 0 < self.max_offset < 1):
+            raise ValueError(
+                "max_offset must be above 0 and below 1, and min_offset from 0 to max_offset, "
+                f"got {self.max_offset} and {self.min_offset}"
+            )
+        if not 0 <= self.offset_pool <= 1_000_000:
+            raise ValueError(f"offset_pool must be from 0 to 1000000, got {self.offset_pool}")
+        self._check_properties()
+        if not 0 <= self.moved <= self.movable:
+            raise ValueError(
+                f"moved must be from 0 to {self.movable}, the objects that can change, "
+                f"got {self.moved}"
+            )
+
+    def _check_properties(self) -> None:
+        for key, known in (("targets", PROPERTIES), ("distractors", PROPERTIES[3:])):
+            names = _split(getattr(self, key))
+            if len(set(names) & set(known)) < len(names):
+                raise ValueError(
+                    f"{key} must be different names out of {', '.join(known)}, separated by "
+                    f"commas, got '{getattr(self, key)}'"
+                )
+        if not self.target_names:
+            raise ValueError("targets must name at least one property")
+        if self.identical and self.injective:
+            raise ValueError("identical and injective are two colourings; choose one")
+        if "colour" in self.target_names and (self.identical or self.injective):
+            raise ValueError("targets cannot hold colour while identical or injective fixes it")
+
+    @property
+    def target_names(self) -> tuple[str, ...]:
+        """The targets, in the order of the offsets' columns."""
+        return _split(self.targets)
+
+    @property
+    def varying(self) -> frozenset[str]:
+        """The targets and the distractors."""
+        return frozenset(self.target_names + _split(self.distractors))
+
+    @property
+    def movable(self) -> int:
+        """How many objects have an offset that could change them."""
+        if self.injective and self.offset_pool:
+            return min(self.objects, -(-self.offset_pool // len(self.target_names)))
+        return self.objects
+
+    @property
+    def offsets_per_pair(self) -> int:
+        """The paper's m."""
+        return self.moved or self.movable
+
+
+def _split(names: str) -> tuple[str, ...]:
+    return tuple(names.replace("color", "colour").replace(",", " ").split())

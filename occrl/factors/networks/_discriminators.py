@@ -1,0 +1,91 @@
+"""Discriminators. Each returns logits, whose sigmoid is the paper's Dsc."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from occrl.factors._config import ModelConfig
+from occrl.factors.networks._autoencoder import SLOPE, Encoder, stage_widths
+
+_HIDDEN = 128
+_EMBEDDING = 64
+# Cosines span only -1 to 1, too little for a confident logit.
+_SHARPNESS = 8.0
+
+
+class StackedDiscriminator(nn.Module):
+    """The paper's: a simplified VGG on the two images of a pair, stacked along the channels."""
+
+    def __init__(self, config: ModelConfig, *, channels: int, image_size: int) -> None:
+        super().__init__()
+        layers: list[nn.Module] = []
+        before, stages = 2 * channels, config.stages_for(image_size)
+        for width in stage_widths(config.discriminator_width, stages):
+            for _ in range(config.discriminator_depth):
+                layers += [nn.Conv2d(before, width, 3, padding=1), nn.LeakyReLU(SLOPE, True)]
+                before = width
+            layers.append(nn.MaxPool2d(2, ceil_mode=True))
+        side = math.ceil(image_size / 2**stages)
+        self.layers = nn.Sequential(
+            *layers,
+            nn.Flatten(),
+            nn.Linear(before * side**2, _HIDDEN),
+            nn.LeakyReLU(SLOPE),
+            nn.Linear(_HIDDEN, 1),
+        )
+
+    def forward(self, first: Tensor, second: Tensor) -> Tensor:
+        """Return `[N]` logits that the pairs are real."""
+        stacked = 2 * torch.cat([first, second], dim=1) - 1
+        return self.layers(stacked.contiguous(memory_format=torch.channels_last))[:, 0].float()
+
+
+def _trunk(config: ModelConfig, channels: int, image_size: int) -> nn.Module:
+    """From an image to a logit that it is real, followed by an embedding."""
+    width, stages = config.discriminator_width, config.stages_for(image_size)
+    return nn.Sequential(
+        Encoder(channels, image_size, _HIDDEN, width=width, stages=stages),
+        nn.LeakyReLU(SLOPE),
+        nn.Linear(_HIDDEN, 1 + _EMBEDDING),
+    )
+
+
+class MatchingDiscriminator(nn.Module):
+    """An addition: a pair is real if its second image is, and the two images' embeddings agree.
+
+    Like the paper's, it sees pairs and no labels, so its size does not grow with the groups.
+    """
+
+    def __init__(self, config: ModelConfig, *, channels: int, image_size: int) -> None:
+        super().__init__()
+        self.trunk = _trunk(config, channels, image_size)
+
+    def embed(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """Return each image's own logit `[N]`, and an embedding whose products are logits."""
+        outputs = self.trunk(images).float()
+        return outputs[:, 0], math.sqrt(_SHARPNESS) * nn.functional.normalize(outputs[:, 1:])
+
+    def forward(self, first: Tensor, second: Tensor) -> Tensor:
+        """Return `[N]` logits that the pairs are real."""
+        return self.pair_logits(self.embed(first)[1], *self.embed(second))
+
+    @staticmethod
+    def pair_logits(first: Tensor, realism: Tensor, second: Tensor) -> Tensor:
+        """Do the same from the first image's embedding and both results of the second's."""
+        return realism + (first * second).sum(dim=1) - _SHARPNESS / 2
+
+
+class LabelDiscriminator(nn.Module):
+    """That of Mathieu et al.: it judges one image, with learned parameters for each group."""
+
+    def __init__(self, config: ModelConfig, *, channels: int, image_size: int, groups: int) -> None:
+        super().__init__()
+        self.trunk = _trunk(config, channels, image_size)
+        self.labels = nn.Embedding(groups, _EMBEDDING)
+
+    def forward(self, groups: Tensor, images: Tensor) -> Tensor:
+        """Return `[N]` logits that the images are real ones of these groups."""
+        outputs = self.trunk(images).float()
+        agreement = (outputs[:, 1:] * self.labels(groups)).sum(dim=1)
+        return outputs[:, 0] + agreement / math.sqrt(_EMBEDDING)

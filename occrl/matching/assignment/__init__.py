@@ -1,0 +1,1 @@
+"""The assignment problem: rows to columns."""

@@ -1,0 +1,1 @@
+"""Double matching: mechanisms to pairs of slots."""

@@ -1,0 +1,40 @@
+"""The presets of Mansouri et al."""
+
+from occrl.objects._convnet import ConvNetConfig
+from occrl.objects._config import ObjectsConfig, PairsConfig
+from occrl.objects._config import WITHOUT_ADDITIONS
+from occrl.config import override
+
+_SHAPES = {
+    "scene": {"targets": "x,y,colour,shape", "radius": 0.1},
+    # One token then sees a whole object, which its shape takes.
+    "model": {"encoder_layers": 2},
+}
+# From the authors' code for their later paper: 2,000 epochs of 10,000 pairs come before the
+# latent loss.
+_PAPER = {
+    "scene": {"radius": 0.04, "gap": 0.12},
+    "model": {"architecture": "paper", "width": 64},
+    "loss": {"matcher": "lp", "latent_start": 312_500},
+    "train": {
+        "steps": 350_000,
+        "batch_size": 64,
+        "learning_rate": 2e-4,
+        "decay_fraction": 0.05,
+        "log_every": 500,
+        "validate_every": 2500,
+        "checkpoint_every": 2500,
+    },
+}
+_CONVNET = {
+    "scene": {"injective": True},
+    "train": {"steps": 1200, "learning_rate": 5e-3, "decay_fraction": 0.3},
+}
+
+OBJECT_PRESETS: dict[str, ObjectsConfig | PairsConfig | ConvNetConfig] = {
+    "balls": ObjectsConfig(),
+    "shapes": override(ObjectsConfig(), _SHAPES),
+    "pairs": PairsConfig(),
+    "balls-paper": override(ObjectsConfig(), {**_PAPER, **WITHOUT_ADDITIONS}),
+    "convnet": override(ConvNetConfig(), _CONVNET),
+}

@@ -1,0 +1,1 @@
+"""The networks of the object-centric method and of its baseline."""
