@@ -28,7 +28,7 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     # Training needs torch, which users of the matchers alone need not have.
     if name in ("load", "train"):
-        from occrl import experiments
+        from occrl import runs
 
-        return getattr(experiments, name)
+        return getattr(runs, name)
     raise AttributeError(f"module 'occrl' has no attribute '{name}'")

@@ -66,8 +66,8 @@ def train(
     ] = False,
 ) -> None:
     """Train a model, score it, and write a run folder with a report."""
-    from occrl.runs import carry_out
     from occrl.config import parse_assignment
+    from occrl.runs import carry_out
 
     with _plain_errors():
         overrides = dict(map(parse_assignment, settings or []))

@@ -11,9 +11,9 @@ import trimesh
 from typer.testing import CliRunner
 
 from occrl.cli import app
-from occrl.data.pairs._table import PairTable
-from occrl.runs._presets import PRESETS, resolve
 from occrl.config import settings_of
+from occrl.data.pairs._table import PairTable
+from occrl.runs._registry import PRESETS, resolve
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from occrl._diagnostics.checks import Check, FallbackError, Place, calls_to, require
-from occrl.attention import SlotAttention, _routing, slot_attention
+from occrl.attention import SlotAttention, slot_attention, triton_obstacle
 from occrl.matching.launching import core
 from occrl.reference import attention as reference
 
@@ -23,7 +23,7 @@ _ITEMS, _LENGTH, _DIM, _SLOTS, _HIDDEN = 2, 150, 24, 5, 32
 @contextmanager
 def _kernels(place: Place, *passes: str) -> Iterator[str]:
     """Names the place's implementation, and requires each of these passes to go through it."""
-    if place.is_gpu and (cause := _routing.triton_obstacle(place.device)):
+    if place.is_gpu and (cause := triton_obstacle(place.device)):
         raise FallbackError(f"plain torch, because {cause}")
     backend = importlib.import_module(f"occrl.attention.{'_triton' if place.is_gpu else '_cpu'}")
     with calls_to(backend, *passes) as called:

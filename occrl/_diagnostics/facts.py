@@ -11,8 +11,8 @@ from pathlib import Path
 import torch
 
 from occrl.attention import describe as describe_attention
-from occrl.matching.launching import core
 from occrl.matching import describe as describe_matchers
+from occrl.matching.launching import core
 
 # Those that steer a kernel. Wider prefixes could put a token into a public report.
 _VARIABLES = re.compile(

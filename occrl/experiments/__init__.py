@@ -1,4 +1,4 @@
-"""Presets, whole runs, and the papers' experiments."""
+"""The papers' tables and figures, and the runs that they are made of."""
 
 from occrl.experiments._catalogue import EXPERIMENTS
 from occrl.experiments._reproduce import reproduce

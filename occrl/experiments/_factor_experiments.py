@@ -10,12 +10,16 @@ from PIL import Image
 
 from occrl.data import load_splits
 from occrl.experiments._experiment import Experiment, Results, Run, Trained, markdown_table
-from occrl.factors import PAPER_OBJECTIVE
-from occrl.runs import load
-from occrl.factors import FactorModel
-from occrl.factors import draw_embedding, picture_png, sample_grid
-from occrl.factors import BASELINES
+from occrl.factors import (
+    BASELINES,
+    PAPER_OBJECTIVE,
+    FactorModel,
+    draw_embedding,
+    picture_png,
+    sample_grid,
+)
 from occrl.report import panels, to_png
+from occrl.runs import load
 from occrl.training import RunFolder
 
 _ALONE, _PAPER, _OURS, _MATHIEU = "autoencoder alone", "paper's GAN", "matching GAN", "Mathieu"

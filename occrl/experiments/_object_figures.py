@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from occrl.data import SceneConfig
-from occrl.data import Mechanisms
+from occrl.data import Mechanisms, SceneConfig
 from occrl.experiments._experiment import Results, Run, Trained, markdown_table
 from occrl.experiments._object_runs import convnet, cost, experiment, figure, slots
 from occrl.objects import OBJECTS, published

@@ -7,10 +7,8 @@ from typing import Any, cast
 from occrl.data import SceneGenerator
 from occrl.experiments._experiment import Experiment, Results, Run, Trained, markdown_table
 from occrl.experiments._object_runs import SCORING, cost, experiment, figure, slots
+from occrl.objects import WITHOUT_ADDITIONS, ObjectModel, slots_figure
 from occrl.runs import load
-from occrl.objects import ObjectModel
-from occrl.objects import WITHOUT_ADDITIONS
-from occrl.objects import slots_figure
 from occrl.training import Stream, stream
 
 _SCORES = {"mcc": "MCC", "ld": "LD", "foreground_ari": "Foreground ARI"}

@@ -11,14 +11,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from occrl.config import flatten, override, settings_of
 from occrl.experiments._catalogue import EXPERIMENTS
 from occrl.experiments._experiment import Results, Run, Trained
-from occrl.runs import resolve
-from occrl.runs import PathLike, train
-from occrl.training import TrainingInterrupted
-from occrl.config import flatten, override, settings_of
-from occrl.training import RunFolder
 from occrl.io import write_atomically
+from occrl.runs import PathLike, resolve, train
+from occrl.training import RunFolder, TrainingInterrupted
 
 _TIME = "time.json"
 _QUICK_NOTE = "**Quick mode.** These runs are far too short for their scores to mean anything."

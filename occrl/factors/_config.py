@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
+from occrl.config import require_between, require_few_pixels
 from occrl.data import DataConfig
 from occrl.training import TrainConfig
-from occrl.config import require_between, require_few_pixels
 
 Normalization: TypeAlias = Literal["none", "batch", "instance"]
 

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from occrl.data import GroupedImages, Splits
-from occrl.io import Pixels
 from occrl.factors._ambiguity import Ambiguity, reference_ambiguity
 from occrl.factors._classifier import train_classifier
 from occrl.factors._model import FactorModel
 from occrl.factors._shortcut import wrong_group_share
+from occrl.io import Pixels
 from occrl.metrics import chance_average_precision, mean_average_precision
 from occrl.training import Stream, stream
 

@@ -8,9 +8,9 @@ from matplotlib.axes import Axes
 from PIL import Image
 
 from occrl.data import GroupedImages
-from occrl.io import Images, read_images
 from occrl.factors._evaluation import ranked_rows
 from occrl.factors._model import FactorModel
+from occrl.io import Images, read_images
 from occrl.training import Stream, stream
 
 _SHOWN = 10

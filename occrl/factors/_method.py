@@ -6,19 +6,22 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from occrl.config import override
 from occrl.data import load_splits
-from occrl.io import InMemory
 from occrl.factors._config import FactorsConfig
 from occrl.factors._counterparts import Counterparts
-from occrl.factors.networks._discriminators import LabelDiscriminator, MatchingDiscriminator, StackedDiscriminator
 from occrl.factors._evaluation import draw_transfers, swap_error, target_errors
 from occrl.factors._model import FactorModel
-from occrl.factors.networks._autoencoder import SplitAutoencoder, adam, centre_on
 from occrl.factors._objectives import Triplets, draw_pairs, draw_triplets, mathieu_step, pair_step
 from occrl.factors._shortcut import wrong_group_share
-from occrl.config import override
-from occrl.training import Step
-from occrl.training import Stream, seeded_weights, stream
+from occrl.factors.networks._autoencoder import SplitAutoencoder, adam, centre_on
+from occrl.factors.networks._discriminators import (
+    LabelDiscriminator,
+    MatchingDiscriminator,
+    StackedDiscriminator,
+)
+from occrl.io import InMemory
+from occrl.training import Step, Stream, seeded_weights, stream
 
 _CALIBRATION_IMAGES = 1000
 _VALIDATION_PAIRS = 200

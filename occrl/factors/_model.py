@@ -7,9 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from occrl.io import Images, read_images
 from occrl.factors._config import FactorsConfig
 from occrl.factors.networks._autoencoder import SplitAutoencoder, to_tensor
+from occrl.io import Images, read_images
+from occrl.training import Export
 
 _BATCH = 16
 _LUMA = (0.299, 0.587, 0.114)
@@ -69,6 +70,14 @@ class FactorModel:
         if layout == (4,):
             return np.pad(drawn, [(0, 0), (0, 0), (0, 0), (0, 1)], constant_values=255)
         return drawn if layout else drawn[..., 0]
+
+    def export(self) -> Export:
+        """Describe the model to `occrl encode`. This is not part of the public interface."""
+        return Export(
+            self.module.image_size,
+            lambda pixels, *_: self.encode(pixels)._asdict(),
+            background=self.config.data.background,
+        )
 
     def _read(self, images: Images) -> tuple[np.ndarray, tuple[int, int]]:
         size = self.module.image_size

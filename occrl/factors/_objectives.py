@@ -8,7 +8,6 @@ from torch import Tensor, nn
 
 from occrl.data import GroupedImages
 from occrl.factors._config import LossConfig
-from occrl.factors.networks._discriminators import MatchingDiscriminator
 from occrl.factors._losses import (
     adversarial_loss,
     composite_loss,
@@ -20,6 +19,7 @@ from occrl.factors._losses import (
     swap_loss,
 )
 from occrl.factors.networks._autoencoder import Features, SplitAutoencoder, to_tensor
+from occrl.factors.networks._discriminators import MatchingDiscriminator
 from occrl.training import Step
 
 

@@ -1,7 +1,7 @@
 """The presets of the method of split features."""
 
-from occrl.factors._config import FactorsConfig
 from occrl.config import override
+from occrl.factors._config import FactorsConfig
 
 PAPER_OBJECTIVE = {
     "model.discriminator": "stacked",

@@ -14,8 +14,7 @@ from occrl.factors._figures import (
 )
 from occrl.factors._method import FactorsMethod
 from occrl.factors._model import FactorModel
-from occrl.report import panels, to_png
-from occrl.report import Headline, Report, Section
+from occrl.report import Headline, Report, Section, panels, to_png
 from occrl.training import Stream, stream
 
 _BAD_SHORTCUT = 0.25

@@ -5,15 +5,13 @@ nothing outside it but `_core`.
 """
 
 from ._backend import describe
-from .double._offsets import same_slot_cost
-from .double._offsets import slot_pair_cost
-from .double._double import DoubleMatch, Relaxation, double_matching, relaxed_double_matching
 from .assignment._duals import assignment_duals, k_best
 from .assignment._hungarian import hungarian, linear_sum_assignment
 from .assignment._lapjv import lapjv
 from .assignment._nearby import match_boxes, match_points
-from .double._offsets import match_offsets
 from .assignment._pairs import matched_pairs
+from .double._double import DoubleMatch, Relaxation, double_matching, relaxed_double_matching
+from .double._offsets import match_offsets, same_slot_cost, slot_pair_cost
 
 # Trackers read this from the module that stands in for lap. Both pyproject.toml files must agree.
 __version__ = "0.1.0"

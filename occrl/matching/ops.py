@@ -4,7 +4,4 @@ The matchers do this themselves when a tensor first arrives. Import this module 
 program that contains them.
 """
 
-from .double import _double_ops
-from .assignment import _hungarian_ops
-
 __all__: list[str] = []

@@ -1,8 +1,11 @@
 """Scores for learned representations: arrays in, numbers out."""
 
-from occrl.metrics._disentanglement import explained_variance
-from occrl.metrics._disentanglement import pair_columns
-from occrl.metrics._disentanglement import linear_disentanglement, mcc
+from occrl.metrics._disentanglement import (
+    explained_variance,
+    linear_disentanglement,
+    mcc,
+    pair_columns,
+)
 from occrl.metrics._retrieval import chance_average_precision, mean_average_precision
 from occrl.metrics._segmentation import foreground_ari
 

@@ -1,13 +1,14 @@
 """The settings of the object-centric method. Those marked as additions are not in the paper."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from occrl.config import require_between, require_few_pixels
 from occrl.data import PairDataConfig, SceneConfig
 from occrl.objects.networks._full_size import UPSAMPLING
 from occrl.training import TrainConfig
-from occrl.config import require_between, require_few_pixels
 
 WITHOUT_ADDITIONS = {
     "model.seeding": False,
@@ -155,6 +156,11 @@ class ObjectsConfig:
         if self.loss.matcher == "minimum" and self.scene.offsets_per_pair > 1:
             raise ValueError('loss.matcher "minimum" takes one offset a pair; set scene.moved=1')
 
+    @property
+    def property_names(self) -> Sequence[str]:
+        """What each latent of a slot stands for."""
+        return self.scene.target_names
+
 
 _PAIRS_MODEL = ModelConfig(
     encoder_layers=2, decoder_layers=2, centred_decoder=True, fit_background=True
@@ -176,6 +182,11 @@ class PairsConfig:
     def __post_init__(self) -> None:
         require_between(self, 0, 2**63 - 1, "seed")
         _check_size("data.image_size", self.data.image_size, self.model, self.train)
+
+    @property
+    def property_names(self) -> Sequence[str]:
+        """What each latent of a slot stands for."""
+        return self.data.property_names
 
 
 def _check_size(key: str, size: int, model: ModelConfig, train: TrainConfig) -> None:

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from occrl.config import require_between, require_few_pixels
 from occrl.data import SceneConfig, SceneGenerator
 from occrl.io import Images, read_images
-from occrl.objects.networks._background import median_colour
 from occrl.objects._config import EvalConfig
 from occrl.objects._evaluation import (
     disentanglement,
@@ -19,15 +19,13 @@ from occrl.objects._evaluation import (
 )
 from occrl.objects._losses import offset_loss
 from occrl.objects._method import CALIBRATION_PAIRS, adam
-from occrl.objects.networks._network import typical_offsets
 from occrl.objects._published import published
 from occrl.objects._report import latents_figure, score_headline
+from occrl.objects.networks._background import median_colour
+from occrl.objects.networks._network import typical_offsets
 from occrl.objects.networks._resnet import resnet18
 from occrl.report import Report, Section
-from occrl.training import TrainConfig
-from occrl.config import require_between, require_few_pixels
-from occrl.training import Step
-from occrl.training import Stream, seeded_weights, stream
+from occrl.training import Export, Step, Stream, TrainConfig, seeded_weights, stream
 
 _BATCH = 48
 _LEAST_VARIANCE = 0.02
@@ -121,6 +119,15 @@ class ConvNetModel:
             found = self.module(full.permute(0, 3, 1, 2) / 255) * unit
             latents[start : start + _BATCH] = found[: len(part)].cpu().numpy()
         return latents
+
+    def export(self) -> Export:
+        """Describe the model to `occrl encode`. This is not part of the public interface."""
+        scene = self.config.scene
+        return Export(
+            scene.image_size,
+            lambda pixels, *_: {"latents": self.encode(pixels)},
+            scene.target_names,
+        )
 
 
 class ConvNetMethod:

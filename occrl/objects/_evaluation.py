@@ -8,8 +8,13 @@ import numpy as np
 
 from occrl.data import LabelledScenes, SceneConfig, SceneGenerator
 from occrl.matching import hungarian, match_offsets
-from occrl.metrics import foreground_ari, linear_disentanglement, mcc
-from occrl.metrics import explained_variance, pair_columns
+from occrl.metrics import (
+    explained_variance,
+    foreground_ari,
+    linear_disentanglement,
+    mcc,
+    pair_columns,
+)
 from occrl.objects._model import ObjectModel
 
 _SCENES_AT_ONCE = 48

@@ -3,8 +3,7 @@
 import torch
 from torch import Tensor
 
-from occrl.matching import hungarian, match_offsets
-from occrl.matching import same_slot_cost, slot_pair_cost
+from occrl.matching import hungarian, match_offsets, same_slot_cost, slot_pair_cost
 
 # The contrast, after the gain, at which a pixel is as likely background as not.
 _FAINT = 0.05

@@ -12,9 +12,7 @@ from occrl.objects._evaluation import Aligned, disentanglement, encode_held_out,
 from occrl.objects._losses import foreground_loss, latent_loss, total_offset_loss
 from occrl.objects._model import ObjectModel
 from occrl.objects.networks._network import ObjectNetwork, Slots
-from occrl.training import TrainConfig
-from occrl.training import Step
-from occrl.training import Stream, seeded_weights, stream
+from occrl.training import Step, Stream, TrainConfig, seeded_weights, stream
 
 CALIBRATION_PAIRS = 64
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from occrl.io import Images, read_images
 from occrl.objects._config import ObjectsConfig, PairsConfig
 from occrl.objects.networks._network import ObjectNetwork, Slots
-from occrl.training import Stream, stream
+from occrl.training import Export, Stream, stream
 
 _BATCH = 8
 
@@ -43,6 +43,19 @@ class ObjectModel:
     def encode(self, images: Images, *, seed: int = 0) -> ObjectEncoding:
         """Find the objects. Masks have the images' size, or the training size if sizes differ."""
         return self._encode(*read_images(images, self.module.image_size), seed)[0]
+
+    def export(self) -> Export:
+        """Describe the model to `occrl encode`. This is not part of the public interface."""
+
+        def columns(
+            pixels: np.ndarray, size: tuple[int, int] | None, seed: int
+        ) -> dict[str, np.ndarray]:
+            found = self._encode(pixels, size or (1, 1), seed)[0]._asdict()
+            return {name: each for name, each in found.items() if size or name != "masks"}
+
+        return Export(
+            self.module.image_size, columns, self.config.property_names, self.module.num_slots
+        )
 
     @torch.no_grad()
     def _encode(

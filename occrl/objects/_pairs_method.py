@@ -6,17 +6,15 @@ from collections import defaultdict
 import numpy as np
 import torch
 
-from occrl.data import ScenePairs
-from occrl.data import load_pairs
+from occrl.config import override
+from occrl.data import ScenePairs, load_pairs
 from occrl.io import InMemory
 from occrl.objects._config import PairsConfig
 from occrl.objects._method import SlotMethod
 from occrl.objects._model import ObjectModel
-from occrl.objects.networks._network import ObjectNetwork
 from occrl.objects._pairs_evaluation import observe, score
-from occrl.config import override
-from occrl.training import Step
-from occrl.training import Stream, seeded_weights, stream
+from occrl.objects.networks._network import ObjectNetwork
+from occrl.training import Step, Stream, seeded_weights, stream
 
 _CALIBRATION_IMAGES = 200
 

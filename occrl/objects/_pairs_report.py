@@ -15,8 +15,7 @@ from occrl.objects._report import (
     score_headline,
     through_masks,
 )
-from occrl.report import BLUE, image_rows, panels, plain, to_png
-from occrl.report import Report, Section
+from occrl.report import BLUE, Report, Section, image_rows, panels, plain, to_png
 
 _SHOWN = 10
 _MOST_PANELS = 6

@@ -1,9 +1,8 @@
 """The presets of Mansouri et al."""
 
-from occrl.objects._convnet import ConvNetConfig
-from occrl.objects._config import ObjectsConfig, PairsConfig
-from occrl.objects._config import WITHOUT_ADDITIONS
 from occrl.config import override
+from occrl.objects._config import WITHOUT_ADDITIONS, ObjectsConfig, PairsConfig
+from occrl.objects._convnet import ConvNetConfig
 
 _SHAPES = {
     "scene": {"targets": "x,y,colour,shape", "radius": 0.1},
@@ -31,10 +30,10 @@ _CONVNET = {
     "train": {"steps": 1200, "learning_rate": 5e-3, "decay_fraction": 0.3},
 }
 
-OBJECT_PRESETS: dict[str, ObjectsConfig | PairsConfig | ConvNetConfig] = {
+SCENE_PRESETS = {
     "balls": ObjectsConfig(),
     "shapes": override(ObjectsConfig(), _SHAPES),
-    "pairs": PairsConfig(),
     "balls-paper": override(ObjectsConfig(), {**_PAPER, **WITHOUT_ADDITIONS}),
-    "convnet": override(ConvNetConfig(), _CONVNET),
 }
+PAIRS_PRESETS = {"pairs": PairsConfig()}
+CONVNET_PRESETS = {"convnet": override(ConvNetConfig(), _CONVNET)}

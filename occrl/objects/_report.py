@@ -13,8 +13,7 @@ from occrl.objects._method import ObjectsMethod
 from occrl.objects._model import ObjectModel
 from occrl.objects._projections import score_projections
 from occrl.objects._published import published
-from occrl.report import BLUE, GREY, image_rows, panels, plain, to_png
-from occrl.report import Headline, Report, Section
+from occrl.report import BLUE, GREY, Headline, Report, Section, image_rows, panels, plain, to_png
 from occrl.training import Stream, stream
 
 _SHOWN = 10

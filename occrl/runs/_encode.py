@@ -9,14 +9,12 @@ from typing import Any, BinaryIO, TypeAlias
 
 import numpy as np
 
+from occrl.training import Export
 from occrl.io import MOST_BYTES, write_npz
 from occrl.io import ImageReader, counted
 from occrl.io import images_at
 from occrl.io import Store
-from occrl.runs._methods import Model
 from occrl.runs._runs import load, require_new_output
-from occrl.factors import FactorModel
-from occrl.objects import ConvNetModel, ObjectModel, PairsConfig
 from occrl.io import replacing
 
 Columns: TypeAlias = dict[str, np.ndarray]
@@ -33,38 +31,23 @@ def encode_files(run: Path, images: Path, out: Path, *, masks: bool, seed: int) 
     model = load(run)
     require_new_output(out, model, images)
     sources = images_at(images)
-    reader = _reader(model)
+    export = model.export()
+    reader = ImageReader(export.image_size, background=export.background)
     for index, each in enumerate(counted(sources)):
         reader.add(each, f"image {index}")
     size = reader.common_shape if masks and kind == ".npz" else None
-    if size and isinstance(model, ObjectModel):
-        needed = 4 * len(sources) * model.module.num_slots * math.prod(size)
+    if size:
+        needed = 4 * len(sources) * export.masks * math.prod(size)
         if needed > MOST_BYTES:
             raise ValueError(
                 f"the masks would take {needed >> 30:,} GiB, over the limit of {MOST_BYTES >> 30}; "
                 "pass --no-masks, or fewer images"
             )
-    names, batches = _names(images, sources), _batches(model, reader.store, size, seed)
+    names, batches = _names(images, sources), _batches(export, reader.store, size, seed)
     out.parent.mkdir(parents=True, exist_ok=True)
     with replacing(out) as file:
-        (_write_npz if kind == ".npz" else _write_csv)(file, names, _properties(model), batches)
+        (_write_npz if kind == ".npz" else _write_csv)(file, names, export.properties, batches)
     return len(names)
-
-
-def _reader(model: Model) -> ImageReader:
-    if isinstance(model, FactorModel):
-        return ImageReader(model.module.image_size, background=model.config.data.background)
-    if isinstance(model, ConvNetModel):
-        return ImageReader(model.config.scene.image_size)
-    return ImageReader(model.module.image_size)
-
-
-def _properties(model: Model) -> Sequence[str]:
-    if isinstance(model, FactorModel):
-        return ()
-    if isinstance(model.config, PairsConfig):
-        return model.config.data.property_names
-    return model.config.scene.target_names
 
 
 def _names(images: Path, sources: np.ndarray | list[Path]) -> list[str]:
@@ -75,19 +58,13 @@ def _names(images: Path, sources: np.ndarray | list[Path]) -> list[str]:
 
 
 def _batches(
-    model: Model, pixels: Store, mask_size: tuple[int, int] | None, seed: int
+    export: Export, pixels: Store, mask_size: tuple[int, int] | None, seed: int
 ) -> Iterator[Columns]:
     # Masks of large images are large.
     count = max(min(_AT_ONCE, 2**22 // math.prod(mask_size or (1,))), 1)
     for start in range(0, len(pixels), count):
         batch = pixels[np.arange(start, min(start + count, len(pixels)))]
-        if isinstance(model, ObjectModel):
-            columns = model._encode(batch, mask_size or (1, 1), seed)[0]._asdict()
-            yield {name: each for name, each in columns.items() if mask_size or name != "masks"}
-        elif isinstance(model, FactorModel):
-            yield model.encode(batch)._asdict()
-        else:
-            yield {"latents": model.encode(batch)}
+        yield export.columns(batch, mask_size, seed)
 
 
 def _write_npz(

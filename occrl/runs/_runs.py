@@ -9,9 +9,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from occrl.runs import _methods
-from occrl.runs._methods import AnyMethod, Data, Model
-from occrl.runs._presets import PRESETS, Config, Source, resolve
+from occrl.io import InMemory
+from occrl.runs._registry import PRESETS, Config, Source, recipe_of, resolve
+from occrl.training import Learner, Model
 from occrl.report import curves
 from occrl.report import Headline, Report, Section
 from occrl.config import override, settings_of, to_toml
@@ -21,6 +21,7 @@ from occrl.training import RunFolder
 from occrl.io import write_atomically
 
 PathLike = str | os.PathLike[str]
+Data = PathLike | InMemory
 
 _RUNS = Path("runs")
 # These may differ between a run and its continuation.
@@ -51,7 +52,7 @@ def train(
     seed: int | None = None,
     overrides: Mapping[str, Any] | None = None,
     resume: bool = False,
-) -> Model:
+) -> Any:
     """Train a model, score it, and write its run folder.
 
     Args:
@@ -71,10 +72,10 @@ def train(
     return carry_out(preset_or_config, data, out, seed, overrides, resume).model
 
 
-def load(run: PathLike) -> Model:
+def load(run: PathLike) -> Any:
     """Return the trained model in a run folder, on the CPU. It runs no code and reads no data."""
     folder, config = _open(run)
-    return _restore(_methods.untrained(config), folder)
+    return _restore(recipe_of(config).untrained(config), folder)
 
 
 def evaluate(run: PathLike, *, data: Data | None = None) -> dict[str, Any]:
@@ -83,8 +84,8 @@ def evaluate(run: PathLike, *, data: Data | None = None) -> dict[str, Any]:
     For `pairs` and `groups`, data other than the run's own is scored whole.
     """
     folder, config = _open(run)
-    config = override(config, _methods.data_settings(config, data))
-    method = _methods.build(config, data, scoring=True)
+    config = override(config, _data_settings(config, data))
+    method = _build(config, data, scoring=True)
     if data is None and _signature(method.config) != _signature(config):
         raise ValueError(
             f"the data of {folder.path} has changed, so what was held out is no longer known; to "
@@ -92,7 +93,7 @@ def evaluate(run: PathLike, *, data: Data | None = None) -> dict[str, Any]:
         )
     method.module.eval()
     _restore(method.model, folder)
-    return _methods.evaluate(method)
+    return recipe_of(config).evaluate(method)
 
 
 def carry_out(
@@ -106,7 +107,7 @@ def carry_out(
     """Do the work of `train`."""
     preset, config = resolve(source)
     changes = {**(overrides or {}), **({} if seed is None else {"seed": seed})}
-    changes |= _methods.data_settings(config, data)
+    changes |= _data_settings(config, data)
     config = override(config, changes)
     run = _choose_folder(source, preset, out, resume)
     saved = resolve(run.config) if resume and run.config.exists() else None
@@ -115,7 +116,7 @@ def carry_out(
     else:
         # Reading the data can take long, so this is asked before as well as after.
         run.require_free()
-    method = _methods.build(config, data)
+    method = _build(config, data)
     config = method.config
     if saved:
         _require_same_run(run, saved[1], config)
@@ -138,6 +139,33 @@ def carry_out(
         method.module.eval()
         report = _publish(method, outcome, run, settings) if fabric.is_global_zero else None
     return Finished(method.model, run, report)
+
+
+def _takes_data(config: Config) -> bool:
+    return "data.path" in settings_of(config)
+
+
+def _data_settings(config: Config, data: Data | None) -> dict[str, str]:
+    """Return the overrides that `--data` stands for."""
+    if data is None:
+        return {}
+    if not _takes_data(config):
+        raise ValueError(
+            "this preset generates its own scenes, so it takes no data; for yours, use the preset "
+            "pairs or groups"
+        )
+    # Absolute, so that a run can be resumed and scored from any directory.
+    if isinstance(data, str | os.PathLike):
+        return {"data.path": str(Path(data).expanduser().resolve())}
+    return {"data.path": ""}
+
+
+def _build(config: Config, data: Data | None, *, scoring: bool = False) -> Learner:
+    build = recipe_of(config).build
+    if not _takes_data(config):
+        return build(config)
+    # A path is read from the configuration.
+    return build(config, None if isinstance(data, str | os.PathLike) else data, scoring=scoring)
 
 
 def _choose_folder(source: Source, preset: str, out: PathLike | None, resume: bool) -> RunFolder:
@@ -198,9 +226,9 @@ def _require_same_run(run: RunFolder, saved: Config, config: Config) -> None:
             )
 
 
-def _publish(method: AnyMethod, outcome: Outcome, run: RunFolder, settings: str) -> Report:
+def _publish(method: Learner, outcome: Outcome, run: RunFolder, settings: str) -> Report:
     run.save_weights(method.model.module)
-    metrics, report = _methods.review(method)
+    metrics, report = recipe_of(method.config).review(method)
     steps = method.config.train.steps
     run.save_metrics({**metrics, "steps": steps, "training_seconds": round(outcome.seconds, 1)})
     time = Headline("Training", f"{outcome.seconds:,.0f} s", f"{steps:,} steps")

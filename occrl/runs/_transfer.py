@@ -5,10 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
+from occrl.runs._registry import recipe_of
 from occrl.io import images_at
 from occrl.runs._runs import load, require_new_output
-from occrl.factors import FactorModel
-from occrl.factors import picture_png, transfer_grid
 from occrl.io import write_atomically
 
 _MOST_TILES = 10_000
@@ -20,7 +19,8 @@ def transfer_files(run: Path, varying: Path, common: Path, out: Path) -> None:
     if kind not in (".png", ".npy", ".npz"):
         raise ValueError(f"--out must end in .png, for a grid, or in .npy or .npz, got {out}")
     model = load(run)
-    if not isinstance(model, FactorModel):
+    transfer_png = recipe_of(model.config).transfer_png
+    if transfer_png is None:
         raise ValueError(f"{run} is an object-centric model, which has no factors to transfer")
     require_new_output(out, model, varying, common)
     sources = images_at(varying), images_at(common)
@@ -35,6 +35,6 @@ def transfer_files(run: Path, varying: Path, common: Path, out: Path) -> None:
             "or write pairs to an .npy file"
         )
     else:
-        buffer.write(picture_png(transfer_grid(model, *sources)))
+        buffer.write(transfer_png(model, *sources))
     out.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(out, buffer.getvalue())

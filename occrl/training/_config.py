@@ -43,5 +43,3 @@ class TrainConfig:
         require_between(self, 1, math.inf, "log_every", "checkpoint_every")
         require_between(self, 1, 65536, "batch_size")
         require_between(self, 0, 1, "decay_fraction")
-
-

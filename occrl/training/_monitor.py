@@ -21,8 +21,8 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from occrl.training._run import RunFolder
 from occrl.io import write_atomically
+from occrl.training._run import RunFolder
 
 History: TypeAlias = list[dict[str, float]]
 """Rows of the log. Each has a `step`; losses are named `loss/...`, scores `validation/...`."""

@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 from occrl.data import DataConfig
+from occrl.data._splitting import divide
 from occrl.data.groups import _mnist
 from occrl.data.groups._datasets import load_splits
 from occrl.data.groups._groups import GroupedImages
-from occrl.data._splitting import divide
 from occrl.data.groups._sprites import open_sprites
 from occrl.factors._presets import FACTOR_PRESETS
 

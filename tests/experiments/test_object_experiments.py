@@ -4,13 +4,13 @@ from pathlib import Path
 import pytest
 
 import occrl
+from occrl.config import settings_of
 from occrl.experiments import reproduce
 from occrl.experiments._catalogue import EXPERIMENTS
 from occrl.experiments._experiment import Trained
-from occrl.runs._presets import PRESETS
 from occrl.experiments._reproduce import folder_name
 from occrl.objects._config import WITHOUT_ADDITIONS
-from occrl.config import settings_of
+from occrl.runs._registry import PRESETS
 
 ROOT = Path(__file__).parents[2]
 RESULTS = ROOT / "results" / "objects"

@@ -10,10 +10,10 @@ from typer.testing import CliRunner
 
 import occrl
 from occrl.cli import app
-from occrl.experiments import evaluate, reproduce
-from occrl.factors._presets import FACTOR_PRESETS, PAPER_OBJECTIVE
-from occrl.factors._method import FactorsMethod
 from occrl.config import override, settings_of
+from occrl.experiments import evaluate, reproduce
+from occrl.factors._method import FactorsMethod
+from occrl.factors._presets import FACTOR_PRESETS, PAPER_OBJECTIVE
 from occrl.training._loop import Step
 
 BRIEF = {"train.steps": 2, "eval.pairs": 16, "eval.images": 24, "eval.classifier_steps": 1}

@@ -9,8 +9,8 @@ import scipy.optimize
 import torch
 
 import occrl
-from occrl.matching.assignment import _cuda_hungarian
 from occrl.matching._backend import core
+from occrl.matching.assignment import _cuda_hungarian
 from occrl.reference import assignment as reference
 
 MOVED = pytest.StashKey()

@@ -10,8 +10,8 @@ import torch
 
 from occrl import double_matching, hungarian, relaxed_double_matching
 from occrl.matching import _cuda, match_offsets
-from occrl.matching.assignment import _cuda_hungarian
 from occrl.matching._backend import core
+from occrl.matching.assignment import _cuda_hungarian
 
 # Both sides of each change of group, of threads in a block, and of where the state is kept.
 WIDTHS = [8, 9, 32, 33, 128, 129, 257, 2048, 2049]

@@ -8,7 +8,6 @@ import pytest
 import torch
 
 from occrl import double_matching, relaxed_double_matching
-from occrl.matching.double import _double_ops
 
 SOLVERS = [double_matching, partial(double_matching, method="lp"), relaxed_double_matching]
 each_solver = pytest.mark.parametrize("solve", SOLVERS, ids=["exact", "lp", "relaxed"])

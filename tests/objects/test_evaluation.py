@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from occrl.config import override
 from occrl.data import SceneConfig, SceneGenerator
 from occrl.objects import ObjectsConfig
 from occrl.objects._evaluation import (
@@ -13,7 +14,6 @@ from occrl.objects._evaluation import (
 )
 from occrl.objects._method import ObjectsMethod
 from occrl.objects._projections import score_projections
-from occrl.config import override
 
 
 @pytest.fixture

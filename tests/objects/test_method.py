@@ -4,11 +4,11 @@ import torch
 from PIL import Image
 from torch import nn
 
+from occrl.config import override
 from occrl.objects import ModelConfig, ObjectNetwork, ObjectsConfig
 from occrl.objects._config import WITHOUT_ADDITIONS as SWITCHES
-from occrl.objects.networks._geometry import farthest_tokens, position_basis
 from occrl.objects._method import ObjectsMethod
-from occrl.config import override
+from occrl.objects.networks._geometry import farthest_tokens, position_basis
 from occrl.training._loop import Step
 
 FULL_SIZE = {"model.architecture": "paper", "model.width": 8, "scene.image_size": 16}

@@ -7,12 +7,12 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch import nn
 
+from occrl.io._atomic import write_atomically
 from occrl.training import TrainConfig, TrainingDivergedError, TrainingInterrupted
 from occrl.training._loop import fit, rate_factor
 from occrl.training._processes import launch
 from occrl.training._random import Stream, seeded_weights, stream
 from occrl.training._run import RunFolder
-from occrl.io._atomic import write_atomically
 
 CONFIG = TrainConfig(
     steps=12, warmup_steps=2, log_every=4, validate_every=6, checkpoint_every=5, accelerator="cpu"

@@ -6,15 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
+from occrl.data._splitting import divide
 from occrl.data.groups._config import DataConfig
 from occrl.data.groups._groups import GroupedImages, Splits
-from occrl.io import read_images
-from occrl.data.meshes._meshes import read_views
 from occrl.data.groups._mnist import download_mnist, read_mnist
 from occrl.data.groups._own import load_groups
-from occrl.io import InMemory
-from occrl.data._splitting import divide
 from occrl.data.groups._sprites import open_sprites
+from occrl.data.meshes._meshes import read_views
+from occrl.io import InMemory, read_images
 
 
 def load_splits(

@@ -10,14 +10,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from occrl.io import read_npz
+from occrl.data._splitting import divide
 from occrl.data.groups._config import DataConfig
 from occrl.data.groups._groups import GroupedImages, Splits
-from occrl.io import as_array, check_batch
-from occrl.io import ImageReader, InMemory, Signature, counted, equally_long, existing, items_of
-from occrl.io import Folders
-from occrl.data._splitting import divide
-from occrl.io import StoredImages
+from occrl.io import (
+    Folders,
+    ImageReader,
+    InMemory,
+    Signature,
+    StoredImages,
+    as_array,
+    check_batch,
+    counted,
+    equally_long,
+    existing,
+    items_of,
+    read_npz,
+)
 
 _TRAIN, _VALIDATION, _TEST = range(3)
 _PARTS = {

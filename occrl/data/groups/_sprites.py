@@ -8,8 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.io
 
-from occrl.io import read_npz
-from occrl.io import require
+from occrl.io import read_npz, require
 
 _SIDE = 60
 _SPLITS = "sprites_splits.mat"

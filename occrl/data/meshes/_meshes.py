@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from occrl.io import read_images
-from occrl.data.meshes._raycast import Surface, load_surface, render_views
 from occrl.config import require_between
+from occrl.data.meshes._raycast import Surface, load_surface, render_views
+from occrl.io import read_images
 
 _SUFFIXES = (".obj", ".off", ".ply", ".stl", ".glb", ".gltf")
 _CATEGORIES = {"02958343": "car", "03001627": "chair"}

@@ -9,14 +9,24 @@ import numpy as np
 import torch
 from PIL import Image
 
-from occrl.io import read_npz
-from occrl.io import as_array, check_batch, resized
-from occrl.data.pairs._table import PairTable
-from occrl.io import ImageReader, InMemory, Signature, counted, equally_long, existing, items_of
-from occrl.data.scenes._generator import ScenePairs
-from occrl.data._splitting import divide
-from occrl.io import Store
 from occrl.config import require_between
+from occrl.data._splitting import divide
+from occrl.data.pairs._table import PairTable
+from occrl.data.scenes._generator import ScenePairs
+from occrl.io import (
+    ImageReader,
+    InMemory,
+    Signature,
+    Store,
+    as_array,
+    check_batch,
+    counted,
+    equally_long,
+    existing,
+    items_of,
+    read_npz,
+    resized,
+)
 
 MOST_OBJECTS = 31
 MOST_PROPERTIES = 64

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from occrl.data.scenes import _drawing
-from occrl.data.scenes._mechanisms import Mechanisms
 from occrl.data.scenes._config import SceneConfig
+from occrl.data.scenes._mechanisms import Mechanisms
 
 # A background is a square grid of random colours, interpolated: its side, darkest and lightest.
 _BACKGROUNDS = {

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from occrl.data.scenes._drawing import PROPERTIES, SHAPES
 from occrl.data.scenes._config import SceneConfig
+from occrl.data.scenes._drawing import PROPERTIES, SHAPES
 
 _MIN_HUES = 6
 _IDENTICAL_HUE = 0.6

@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from . import _hungarian_host as host
 from .._backend import core
 from .._cuda import WIDE_INTEGERS, Queue, in_two_floats, readable, towards_zero
 from .._errors import unsolvable
-from ._settings import Settings, check_broadcast, check_count_tensor, count_array, limit_array
 from .._tensors import view
+from . import _hungarian_host as host
+from ._settings import Settings, check_broadcast, check_count_tensor, count_array, limit_array
 
 if TYPE_CHECKING:
     from collections.abc import Sequence

@@ -11,8 +11,8 @@ import numpy as np
 
 from .._arrays import is_ragged, is_sparse, like, plain_costs, threads_for, to_array
 from .._backend import core
-from ._entries import as_masked
 from .._errors import unsolvable
+from ._entries import as_masked
 from ._hungarian_host import check_rank
 
 if TYPE_CHECKING:

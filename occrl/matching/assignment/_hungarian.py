@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from . import _hungarian_host as host
-from . import _sparse
 from .._arrays import is_ragged, is_sparse, is_tensor, real_array
 from .._backend import PACKAGE, core, thread_limit
 from .._errors import avoids, unsolvable
+from . import _hungarian_host as host
+from . import _sparse
 from ._settings import Settings, checked_limit
 
 if TYPE_CHECKING:

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from .. import _cuda
+from .._backend import PACKAGE
+from .._tensors import host_source, needs_dispatch, on_host, real_tensor, tensor_threads
 from . import _cuda_hungarian
 from . import _hungarian_host as host
-from .._backend import PACKAGE
 from ._settings import Settings, check_broadcast, check_count_tensor
-from .._tensors import host_source, needs_dispatch, on_host, real_tensor, tensor_threads
 
 
 def solve_tensor(

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from . import _hungarian_host as host
 from .._arrays import is_sparse, like, stacked, threads_for, to_array
 from .._backend import core
-from ._entries import Entries, entries_of
 from .._errors import unsolvable
+from . import _hungarian_host as host
+from ._entries import Entries, entries_of
 from ._settings import Settings, count_array, each_limit
 
 if TYPE_CHECKING:

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from .. import _cuda
-from . import _cuda_double
 from .._backend import PACKAGE
-from ._double import check_shape, match_into, relax_into
 from .._tensors import needs_dispatch, on_host, real_tensor, tensor_threads, view
+from . import _cuda_double
+from ._double import check_shape, match_into, relax_into
 
 MatchFields = tuple[Tensor, Tensor, Tensor, Tensor]
 

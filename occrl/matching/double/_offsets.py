@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from .._arrays import is_masked, is_tensor, real_array
-from ._double import DoubleMatch, double_matching, result_dtype
 from ..assignment._hungarian import hungarian
+from ._double import DoubleMatch, double_matching, result_dtype
 
 
 def match_offsets(

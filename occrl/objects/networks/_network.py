@@ -6,9 +6,14 @@ import torch
 from torch import Tensor, nn
 
 from occrl.attention import SlotAttention
-from occrl.objects.networks import _full_size
-from occrl.objects.networks._background import contrast_gain, median_colour, median_picture, own_colours
 from occrl.objects._config import ModelConfig
+from occrl.objects.networks import _full_size
+from occrl.objects.networks._background import (
+    contrast_gain,
+    median_colour,
+    median_picture,
+    own_colours,
+)
 from occrl.objects.networks._geometry import Locality, farthest_tokens, footprints, position_basis
 
 _SEEDED_NOISE = 0.1

@@ -1,36 +1,46 @@
-"""Named configurations, and the way from a name or a file to a complete one."""
+"""The recipes and their presets, and the way from a name or a file to a configuration."""
 
 import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from occrl.factors import FACTOR_PRESETS
-from occrl.objects import OBJECT_PRESETS
-from occrl.factors import FactorsConfig
-from occrl.objects import ConvNetConfig, ObjectsConfig, PairsConfig
+from occrl import factors, objects
 from occrl.config import override, read_toml
+from occrl.training import Recipe
 
-Config: TypeAlias = ObjectsConfig | PairsConfig | ConvNetConfig | FactorsConfig
+Config: TypeAlias = Any
+"""The `config_type` of any recipe."""
 Source: TypeAlias = str | os.PathLike[str] | Config
 
 DEFAULT_PRESET = "balls"
-PRESETS: dict[str, Config] = {**OBJECT_PRESETS, **FACTOR_PRESETS}
+RECIPES: dict[type, Recipe] = {}
+PRESETS: dict[str, Config] = {}
+
+
+def register(recipe: Recipe) -> None:
+    RECIPES[recipe.config_type] = recipe
+    PRESETS.update(recipe.presets)
+
+
+for _recipe in (*objects.RECIPES, *factors.RECIPES):
+    register(_recipe)
+
+
+def recipe_of(config: Config) -> Recipe:
+    for kind in type(config).__mro__:
+        if kind in RECIPES:
+            return RECIPES[kind]
+    raise TypeError(
+        f"expected a preset's name, a TOML file or a configuration, got {type(config).__name__}"
+    )
 
 
 def resolve(source: Source) -> tuple[str, Config]:
     """Return the preset's name and the configuration for a name, a TOML file or a configuration."""
-    if isinstance(source, ObjectsConfig):
-        return DEFAULT_PRESET, source
-    if isinstance(source, PairsConfig):
-        return "pairs", source
-    if isinstance(source, ConvNetConfig):
-        return "convnet", source
-    if isinstance(source, FactorsConfig):
-        alike = (
-            name for name, each in FACTOR_PRESETS.items() if each.data.kind == source.data.kind
-        )
-        return next(alike), source
+    if not isinstance(source, str | os.PathLike):
+        recipe = recipe_of(source)
+        return recipe.preset_of(source) if recipe.preset_of else next(iter(recipe.presets)), source
     if isinstance(source, str) and source in PRESETS:
         return source, PRESETS[source]
     path = Path(source).expanduser()

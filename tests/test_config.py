@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from occrl.runs._presets import PRESETS, resolve
-from occrl.objects import ObjectsConfig
 from occrl.config import override, parse_assignment, settings_of, to_toml
+from occrl.objects import ObjectsConfig
+from occrl.runs._registry import PRESETS, resolve
 
 
 def test_a_file_round_trips_however_it_was_saved(tmp_path):

@@ -11,8 +11,8 @@ import torch
 import occrl
 from occrl.data import SceneGenerator
 from occrl.experiments import evaluate
-from occrl.runs._runs import _choose_folder
 from occrl.objects._method import ObjectsMethod
+from occrl.runs._runs import _choose_folder
 from occrl.training import TrainingDivergedError
 
 SMALL = {
