@@ -75,7 +75,7 @@ def test_letter_case_and_blank_lines_do_not_matter(tmp_path):
 
 
 def test_the_manual_lists_every_key_with_its_default():
-    page = (Path(__file__).parents[2] / "docs/configuration.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[1] / "docs/configuration.md").read_text(encoding="utf-8")
     every, scenes, pairs, factors = (
         {
             key: json.loads(value)
