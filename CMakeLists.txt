@@ -63,7 +63,7 @@ else()
   # What only the full package holds.
   list(APPEND SOURCES csrc/slot_attention/host.cpp)
   list(APPEND KERNELS csrc/detection/batch.cpp csrc/slot_attention/passes.cpp
-    csrc/slot_attention/slots.cpp)
+    csrc/slot_attention/slots.cpp csrc/slot_attention/weights.cpp)
   list(APPEND BINDINGS csrc/bindings/detection.cpp csrc/bindings/slot_attention.cpp)
 endif()
 

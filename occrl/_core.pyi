@@ -165,6 +165,16 @@ def retreat_slots(
     slots: AttentionSlots, index: int, first: int, /, *addresses: int | None
 ) -> None: ...
 
+# Each product is the addresses of out, left and right, and then its rows and columns.
+def multiply_tapes(
+    wide: bool,
+    products: list[tuple[int, int, int | None, int, int]],
+    depth: int,
+    stride: int,
+    threads: int,
+    /,
+) -> None: ...
+
 class CudaKernels:
     STATUSES: ClassVar[int]
     MAX_SHORT_SIDE: ClassVar[int]

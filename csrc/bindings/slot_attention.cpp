@@ -119,6 +119,17 @@ void retreat(const py::tuple& fields, int64_t round, int64_t first, py::handle c
   });
 }
 
+void tape_products(bool wide, const py::list& products, int64_t depth, int64_t stride,
+                   int threads) {
+  TapeProducts call{wide, {}, depth, stride, threads};
+  for (const py::handle item : products) {
+    const auto fields = item.cast<py::tuple>();
+    call.products.push_back({to_address(fields[0]), to_address(fields[1]), to_address(fields[2]),
+                             integer(fields, 3), integer(fields, 4)});
+  }
+  run_interruptibly([&](Interrupt& interrupt) { OCCRL_KERNEL(multiply_tapes)(call, interrupt); });
+}
+
 }  // namespace
 
 void bind_slot_attention(py::module_& module) {
@@ -128,6 +139,7 @@ void bind_slot_attention(py::module_& module) {
   module.def("input_gradient", backward_to_inputs);
   module.def("advance_slots", advance);
   module.def("retreat_slots", retreat);
+  module.def("multiply_tapes", tape_products);
 }
 
 }  // namespace occrl::bindings

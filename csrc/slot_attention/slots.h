@@ -5,6 +5,7 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 #include "common/isa.h"
 #include "common/threads.h"
@@ -51,6 +52,20 @@ struct SlotGradients {
   void* tape;
 };
 
+// out = left @ right.T, for rows of the tapes; or, if `right` is null, the sums of the left rows.
+struct TapeProduct {
+  void* out;
+  const void *left, *right;
+  int64_t rows, columns;
+};
+
+struct TapeProducts {
+  bool wide;
+  std::vector<TapeProduct> products;
+  int64_t depth, stride;  // The depth is a multiple of kSlotBlock.
+  int threads;
+};
+
 // Ends the round before `round`, if there is one, and makes the queries of `round`, if it exists.
 OCCRL_DECLARE_KERNEL(void advance_slots(const Slots& slots, int64_t round, const SlotValues& values,
                                         Interrupt& interrupt))
@@ -58,5 +73,7 @@ OCCRL_DECLARE_KERNEL(void advance_slots(const Slots& slots, int64_t round, const
 // Goes back through what `advance_slots` did, but not into a round before `first`.
 OCCRL_DECLARE_KERNEL(void retreat_slots(const Slots& slots, int64_t round, int64_t first,
                                         const SlotGradients& gradients, Interrupt& interrupt))
+
+OCCRL_DECLARE_KERNEL(void multiply_tapes(const TapeProducts& call, Interrupt& interrupt))
 
 }  // namespace occrl

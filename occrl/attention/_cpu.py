@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
+from occrl.attention._layout import Layout, matrix_products
 from occrl.attention._problem import Factors, Inputs, Queries, Slots
 from occrl.matching._backend import core
 
@@ -82,6 +83,24 @@ def retreat(
 ) -> None:
     flow = grad_slots, grad_means, grad_queries, grad_logit_bias, gradients
     core.retreat_slots(_slots(side), index, first, *map(_address, flow))
+
+
+def weight_gradients(at: Layout, tape: Tensor, gradients: Tensor, out: Tensor) -> None:
+    size, stride = out.itemsize, tape.stride(0)
+    products: list[tuple[int, int, int | None, int, int]] = [
+        (
+            out.data_ptr() + size * start,
+            left.data_ptr() + size * stride * first_left,
+            right.data_ptr() + size * stride * first_right,
+            rows,
+            columns,
+        )
+        for start, left, first_left, rows, right, first_right, columns in matrix_products(
+            at, tape, gradients
+        )
+    ]
+    products.append((out.data_ptr(), gradients.data_ptr(), None, at.input_norm, 1))
+    core.multiply_tapes(size == 8, products, tape.shape[1], stride, torch.get_num_threads())
 
 
 def _slots(side: Slots) -> AttentionSlots:

@@ -91,28 +91,42 @@ def empty_tape(rows: int, slots: Tensor, rounds: int, dtype: torch.dtype) -> Ten
     return slots.new_empty_strided((rows, columns), (stride, 1), dtype=dtype)
 
 
+class Product(NamedTuple):
+    """A matrix's gradient: rows of one tape, times the transpose of rows of the other."""
+
+    start: int
+    left: Tensor
+    first_left: int
+    rows: int
+    right: Tensor
+    first_right: int
+    columns: int
+
+
+def matrix_products(at: Layout, tape: Tensor, gradients: Tensor) -> list[Product]:
+    dim, gates, hidden = at.dim, 3 * at.dim, at.hidden_dim
+    return [
+        Product(at.to_query, gradients, at.query_bias, dim, tape, at.normed_state, dim),
+        Product(at.to_key, tape, at.query, dim, gradients, at.input_norm, dim),
+        Product(at.to_value, gradients, at.value_bias, dim, tape, at.mean, dim),
+        Product(at.from_update, gradients, at.update_bias, gates, tape, at.update, dim),
+        Product(at.from_state, gradients, at.state_bias, gates, tape, at.state, dim),
+        Product(at.to_hidden, gradients, at.hidden_bias, hidden, tape, at.normed_mixed, dim),
+        Product(at.to_output, gradients, at.output_bias, dim, tape, at.hidden, hidden),
+    ]
+
+
 def weight_gradients(
     at: Layout, tape: Tensor, gradients: Tensor, dtype: torch.dtype, out: Tensor
 ) -> None:
-    """Fills all of `out` but the inputs' norm. The products' operands are rounded to `dtype`."""
+    """Fills all of `out` but the inputs' norm. Products take their operands in `dtype`."""
     torch.sum(gradients[: at.input_norm], dim=1, out=out[: at.input_norm])
-    if dtype != out.dtype:
-        tape, gradients = tape.to(dtype), gradients.to(dtype)
     products = out if dtype == out.dtype else torch.empty_like(out, dtype=dtype)
-    dim, gates, hidden = at.dim, 3 * at.dim, at.hidden_dim
-    for start, left, first_left, rows, right, first_right, columns in (
-        (at.to_query, gradients, at.query_bias, dim, tape, at.normed_state, dim),
-        (at.to_key, tape, at.query, dim, gradients, at.input_norm, dim),
-        (at.to_value, gradients, at.value_bias, dim, tape, at.mean, dim),
-        (at.from_update, gradients, at.update_bias, gates, tape, at.update, dim),
-        (at.from_state, gradients, at.state_bias, gates, tape, at.state, dim),
-        (at.to_hidden, gradients, at.hidden_bias, hidden, tape, at.normed_mixed, dim),
-        (at.to_output, gradients, at.output_bias, dim, tape, at.hidden, hidden),
-    ):
+    for each in matrix_products(at, tape.to(dtype), gradients.to(dtype)):
         torch.mm(
-            left.narrow(0, first_left, rows),
-            right.narrow(0, first_right, columns).t(),
-            out=products.as_strided((rows, columns), (columns, 1), start),
+            each.left.narrow(0, each.first_left, each.rows),
+            each.right.narrow(0, each.first_right, each.columns).t(),
+            out=products.as_strided((each.rows, each.columns), (each.columns, 1), each.start),
         )
     if products is not out:
         out[at.to_query :] = products[at.to_query :]

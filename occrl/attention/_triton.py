@@ -255,8 +255,8 @@ def _round_tiling(dtype: torch.dtype, slots: int, widths: list[int]) -> dict[str
     # A tile has 32 KiB at most. Registers hold fewer of the operands that are widened or split.
     tile = 64 if channels <= (256 if dtype == torch.bfloat16 else 64) else 32
     stages = 2
-    if dtype == torch.float32 and channels > 256:
-        tile = 16
+    if (dtype == torch.float32 and channels > 256) or (slots > 16 and channels > 128):
+        tile //= 2
     if dtype == torch.float32 and slots > 16 and max(widths) > 128:
         # Split in two, these queries would not fit in the shared memory of smaller GPUs.
         tile, stages, precision = 16, 1, "ieee"

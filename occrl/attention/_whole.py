@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from occrl.attention import _cpu
 from occrl.attention._autograd import differentiable
 from occrl.attention._checks import check_operands
 from occrl.attention._layout import (
@@ -22,6 +23,9 @@ from occrl.attention._layout import (
 from occrl.attention._passes import backend_for, dense, factor_shapes, registered
 from occrl.attention._problem import Factors, Inputs, Queries, Slots
 from occrl.attention._routing import as_rows, factor_dtype, read_dtype, sum_dtype, takes_triton
+
+# Up to this many multiplications, one native call is quicker than torch's eight on the CPU.
+_FEW_PRODUCTS = 2**25
 
 # The new slots and the last attention. The rest is for the backward pass: what `prepare` made of
 # the inputs, the tape, and each round's queries, logit bias, means and totals.
@@ -218,7 +222,10 @@ def _gradients(
     if wants_weights:
         if skipped := first * columns_per_round(grad):
             tape, gradients = tape[:, skipped:], gradients[:, skipped:]
-        weight_gradients(at, tape, gradients, side.matrices.dtype, grad_weights)
+        if backend is _cpu and at.weight_count * tape.shape[1] <= _FEW_PRODUCTS:
+            _cpu.weight_gradients(at, tape, gradients, grad_weights)
+        else:
+            weight_gradients(at, tape, gradients, side.matrices.dtype, grad_weights)
     return grad_x, grad, grad_weights
 
 

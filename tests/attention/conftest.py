@@ -1,14 +1,9 @@
-import os
 from typing import NamedTuple
 
 import pytest
 import torch
 
 from occrl.attention import _routing
-
-# Triton reads this when it is first imported.
-if not torch.cuda.is_available():
-    os.environ["TRITON_INTERPRET"] = "1"
 
 # The largest error allowed, as a share of the oracle's largest magnitude.
 TOLERANCES = {torch.float64: 1e-11, torch.float32: 3e-5, torch.float16: 5e-3, torch.bfloat16: 4e-2}

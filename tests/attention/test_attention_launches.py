@@ -17,6 +17,7 @@ KERNELS = (
     "input_gradient",
     "advance_slots",
     "retreat_slots",
+    "multiply_tapes",
 )
 
 
