@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 from occrl.data import SceneGenerator
 from occrl.experiments._experiment import Experiment, Results, Run, Trained, markdown_table
 from occrl.experiments._object_runs import SCORING, cost, experiment, figure, slots
-from occrl.objects import WITHOUT_ADDITIONS, ObjectModel, slots_figure
+from occrl.objects import WITHOUT_ADDITIONS, slots_figure
 from occrl.runs import load
 from occrl.training import Stream, stream
 
@@ -33,7 +33,7 @@ def _present(trained: Mapping[str, Trained], text: str, pictured: Mapping[str, s
 
 def _picture(run: Trained) -> bytes:
     scenes = SceneGenerator(run.config.scene).labelled(12, stream(Stream.FIGURES))
-    return slots_figure(cast(ObjectModel, load(run.folder)), scenes)
+    return slots_figure(load(run.folder), scenes.images, scenes.masks)
 
 
 def _list(title: str, plan: Mapping[str, Run], text: str, **pictured: str) -> Experiment:

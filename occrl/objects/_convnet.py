@@ -13,14 +13,15 @@ from occrl.io import Images, read_images
 from occrl.objects._config import EvalConfig
 from occrl.objects._evaluation import (
     disentanglement,
-    held_out_pairs,
+    generated_pairs,
     held_out_scenes,
     latent_error,
 )
+from occrl.objects._figures import latents_figure
 from occrl.objects._losses import offset_loss
 from occrl.objects._method import CALIBRATION_PAIRS, adam
 from occrl.objects._published import published
-from occrl.objects._report import latents_figure, score_headline
+from occrl.objects._report import score_headline
 from occrl.objects.networks._background import median_colour
 from occrl.objects.networks._network import typical_offsets
 from occrl.objects.networks._resnet import resnet18
@@ -161,8 +162,8 @@ class ConvNetMethod:
         return self._encode(self.config.eval.scenes, Stream.TEST)
 
     def _encode(self, count: int, purpose: Stream) -> tuple[np.ndarray, np.ndarray]:
-        pairs = held_out_pairs(self.held_out, count, stream(purpose))
-        parts = [(self.model.encode(first.images), first.latents) for first, _ in pairs]
+        pairs = generated_pairs(self.held_out, count, stream(purpose))
+        parts = [(self.model.encode(each.before), each.latents) for each in pairs]
         predicted, true = map(np.concatenate, zip(*parts, strict=True))
         return predicted, true
 

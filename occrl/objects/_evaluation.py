@@ -1,12 +1,13 @@
-"""Scores on held-out scenes."""
+"""Scores on held-out pairs, generated or the user's: those that the labels at hand allow."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from occrl.data import LabelledScenes, SceneConfig, SceneGenerator
+from occrl.data import PairData, SceneConfig, SceneGenerator
 from occrl.matching import hungarian, match_offsets
 from occrl.metrics import (
     explained_variance,
@@ -17,26 +18,50 @@ from occrl.metrics import (
 )
 from occrl.objects._model import ObjectModel
 
-_SCENES_AT_ONCE = 48
+_AT_ONCE = 48
 
 
-class Aligned(NamedTuple):
-    """Every object of N scenes, beside the slot that its mask was given."""
+class HeldOut(NamedTuple):
+    """A few pairs, with whatever is known of the objects in their first images."""
 
-    predicted: np.ndarray
+    before: np.ndarray
+    """uint8 `[N, H, W, 3]`."""
+    after: np.ndarray
+    offsets: np.ndarray
+    """`[N, m, d]`."""
+    masks: np.ndarray | None
+    """bool `[N, k, H, W]`."""
+    latents: np.ndarray | None
     """`[N, k, d]`."""
-    true: np.ndarray
+    ordered: bool
+    """Whether the offsets are the objects', in the objects' order."""
+
+
+class Observed(NamedTuple):
+    """What a model made of N pairs. A field is None if the labels that it needs are missing.
+
+    If pairs differ in their number of objects, the fields `[N, k, ...]` have a row for each object
+    instead, `[objects, 1, ...]`.
+    """
+
+    offsets: np.ndarray
+    """`[N, m, d]`."""
+    changes: np.ndarray
+    """`[N, m, d]`: how the latents of the slot that each offset was given changed."""
+    predicted: np.ndarray | None = None
+    """`[N, k, d]`: the latents of each object's slot, which its mask chose, or else its offset."""
+    true: np.ndarray | None = None
     """`[N, k, d]`."""
-    iou: np.ndarray
+    by_offsets: np.ndarray | None = None
+    """`[N, k, d]`: the latents of the slot that the offset chose, where the mask chose too."""
+    iou: np.ndarray | None = None
     """`[N, k]`: intersection over union of the object's pixels and those that its slot wins."""
-    ari: np.ndarray
-    """`[N]`: the foreground ARI of the scene's batch, so that the mean is that of all scenes."""
-    slots: np.ndarray
-    """`[N, k]`: the slot's index."""
-    vectors: np.ndarray
-    """`[N, k, width]`: the slot itself."""
-    by_offsets: np.ndarray
-    """`[N, k, d]`: the latents of the slot that double matching gives the object instead."""
+    ari: np.ndarray | None = None
+    """`[N]`: the foreground ARI of the pair's batch, so that the mean is that of all pairs."""
+    slots: np.ndarray | None = None
+    """`[N, k]`: the index of the slot that the mask chose."""
+    vectors: np.ndarray | None = None
+    """`[N, k, width]`: that slot itself."""
 
 
 def held_out_scenes(config: SceneConfig) -> SceneGenerator:
@@ -44,12 +69,22 @@ def held_out_scenes(config: SceneConfig) -> SceneGenerator:
     return SceneGenerator(dataclasses.replace(config, moved=0, offset_pool=0))
 
 
-def held_out_pairs(
+def generated_pairs(
     scenes: SceneGenerator, count: int, rng: np.random.Generator
-) -> Iterator[tuple[LabelledScenes, LabelledScenes]]:
-    """Yield `count` pairs, a few at a time."""
-    for start in range(0, count, _SCENES_AT_ONCE):
-        yield scenes.labelled_pairs(min(_SCENES_AT_ONCE, count - start), rng)
+) -> Iterator[HeldOut]:
+    """Yield `count` fresh pairs, a few at a time."""
+    for start in range(0, count, _AT_ONCE):
+        first, second = scenes.labelled_pairs(min(_AT_ONCE, count - start), rng)
+        offsets = second.latents - first.latents
+        yield HeldOut(first.images, second.images, offsets, first.masks, first.latents, True)
+
+
+def stored_pairs(data: PairData, rows: np.ndarray) -> Iterator[HeldOut]:
+    """Yield these of the user's pairs. Without masks, their offsets must be in order."""
+    for part in np.split(rows, range(_AT_ONCE, len(rows), _AT_ONCE)):
+        before, after = data.frames(part)
+        masks, latents = (each[part] if each else None for each in (data.masks, data.latents))
+        yield HeldOut(before, after, data.offsets[part], masks, latents, masks is None)
 
 
 def align_slots(masks: np.ndarray, true_masks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -73,37 +108,55 @@ def align_slots(masks: np.ndarray, true_masks: np.ndarray) -> tuple[np.ndarray, 
 
 def align_by_offsets(
     before: np.ndarray, after: np.ndarray, offsets: np.ndarray, unit: np.ndarray
-) -> np.ndarray:
-    """The paper's alignment: the latents `[N, k, d]` of the slot that each object's offset moved.
+) -> tuple[np.ndarray, np.ndarray]:
+    """The paper's alignment: the latents `[N, m, d]` that each offset moves, before and after.
 
     It needs no masks, but can confuse two objects whose offsets are nearly the same.
     """
     # Untrained latents are the hardest case for an exact search, and the LP is the paper's.
     match = match_offsets(before / unit, after / unit, offsets / unit, method="lp")
-    return select(before, match.source)
+    return select(before, match.source), select(after, match.target)
 
 
-def encode_held_out(
-    model: ObjectModel, scenes: SceneGenerator, count: int, rng: np.random.Generator
-) -> Aligned:
-    """Encode `count` fresh pairs, and align the first frames' slots with their objects."""
-    unit, parts = model.module.offset_unit.cpu().numpy(), []
-    for truth, later in held_out_pairs(scenes, count, rng):
-        found, vectors = model._encode(truth.images, truth.images.shape[1:3], seed=0)
-        slots, iou = align_slots(found.masks, truth.masks)
-        after = model._latents(later.images, seed=0)
-        parts.append(
-            (
-                select(found.latents, slots),
-                truth.latents,
-                iou,
-                np.full(len(iou), segmentation_ari(found.masks, truth.masks)),
-                slots,
-                select(vectors, slots),
-                align_by_offsets(found.latents, after, later.latents - truth.latents, unit),
-            )
-        )
-    return Aligned(*(np.concatenate(column) for column in zip(*parts, strict=True)))
+def observe(model: ObjectModel, batches: Iterable[HeldOut]) -> Observed:
+    """Encode pairs, and give each object and each offset a slot."""
+    columns = defaultdict(list)
+    for pairs in batches:
+        for name, values in _observe_batch(model, pairs).items():
+            columns[name].append(values)
+    whole = {name: np.concatenate(parts) for name, parts in columns.items()}
+    present = whole.pop("present", np.True_)
+    if not present.any():
+        raise ValueError("every mask of the held-out pairs is empty")
+    if not present.all():
+        for name in whole.keys() - {"offsets", "changes", "ari"}:
+            whole[name] = whole[name][present][:, None]
+    return Observed(**whole)
+
+
+def _observe_batch(model: ObjectModel, pairs: HeldOut) -> dict[str, np.ndarray]:
+    found = {"offsets": pairs.offsets}
+    if pairs.masks is None:
+        before = model._latents(pairs.before, seed=0)
+    else:
+        (before, masks, _), vectors = model._encode(pairs.before, pairs.before.shape[1:3], seed=0)
+        found["slots"], found["iou"] = align_slots(masks, pairs.masks)
+        found["vectors"] = select(vectors, found["slots"])
+        found["ari"] = np.full(len(masks), segmentation_ari(masks, pairs.masks))
+        # Padding has no pixels and no latents. An object that is only hidden still counts.
+        has_latents = False if pairs.latents is None else pairs.latents.any(axis=2)
+        found["present"] = pairs.masks.any(axis=(2, 3)) | has_latents
+
+    after, unit = model._latents(pairs.after, seed=0), model.module.offset_unit.cpu().numpy()
+    by_offsets, reached = align_by_offsets(before, after, pairs.offsets, unit)
+    found["changes"] = reached - by_offsets
+
+    if pairs.latents is not None:
+        found["true"] = pairs.latents
+        found["predicted"] = select(before, found["slots"]) if "slots" in found else by_offsets
+        if "slots" in found and pairs.ordered:
+            found["by_offsets"] = by_offsets
+    return found
 
 
 def segmentation_ari(masks: np.ndarray, true_masks: np.ndarray) -> float:
@@ -153,13 +206,33 @@ def property_scores(
     return {name: {"mcc": float(r), "ld": float(r2)} for name, r, r2 in columns}
 
 
-def score(aligned: Aligned, names: Sequence[str]) -> dict[str, Any]:
-    """Return every score of a slot model, whose properties have the given names."""
-    return {
-        **disentanglement(aligned.predicted, aligned.true),
-        "latent_error": latent_error(aligned.predicted, aligned.true),
-        "mask_iou": float(aligned.iou.mean()),
-        "foreground_ari": float(aligned.ari.mean()),
-        "properties": property_scores(aligned.predicted, aligned.true, names),
-        "double_matching": disentanglement(aligned.by_offsets, aligned.true),
-    }
+def offset_r2(offsets: np.ndarray, changes: np.ndarray) -> float:
+    """Return the share of the offsets that the latents' changes explain."""
+    offsets, changes = (pooled(each).astype(np.float64) for each in (offsets, changes))
+    total = np.square(offsets).sum(axis=0)
+    unexplained = np.square(changes - offsets).sum(axis=0)[total > 0] / total[total > 0]
+    return float(1 - unexplained.mean()) if total.any() else 0.0
+
+
+def score(observed: Observed, names: Sequence[str] = ()) -> dict[str, Any]:
+    """Return the scores, with those of each property if `names` has theirs."""
+    scores: dict[str, Any] = {"offset_r2": offset_r2(observed.offsets, observed.changes)}
+    if observed.predicted is not None and observed.true is not None:
+        predicted, true = (each.astype(np.float64) for each in (observed.predicted, observed.true))
+        scores |= disentanglement(predicted, true)
+        if len(true) != len(observed.offsets):
+            del scores["mcc_flattened"], scores["ld_flattened"]
+        scores["latent_error"] = latent_error(predicted, true)
+        if names:
+            scores["properties"] = property_scores(predicted, true, names)
+        if observed.by_offsets is not None:
+            scores["double_matching"] = disentanglement(observed.by_offsets, true)
+    if observed.iou is not None and observed.ari is not None:
+        scores["mask_iou"] = float(observed.iou.mean())
+        scores["foreground_ari"] = float(observed.ari.mean())
+    return scores
+
+
+def validation_scores(model: ObjectModel, batches: Iterable[HeldOut]) -> dict[str, float]:
+    scores = score(observe(model, batches))
+    return {name: scores[name] for name in ("offset_r2", "mcc", "ld") if name in scores}

@@ -1,6 +1,8 @@
 """The object-centric method, in the form that the training loop takes."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import torch
@@ -8,9 +10,18 @@ from torch import Tensor, nn
 
 from occrl.data import SceneGenerator, ScenePairs
 from occrl.objects._config import ObjectsConfig, PairsConfig
-from occrl.objects._evaluation import Aligned, disentanglement, encode_held_out, held_out_scenes
+from occrl.objects._evaluation import (
+    HeldOut,
+    Observed,
+    generated_pairs,
+    held_out_scenes,
+    validation_scores,
+)
 from occrl.objects._losses import foreground_loss, latent_loss, total_offset_loss
 from occrl.objects._model import ObjectModel
+from occrl.objects._projections import score_projections
+from occrl.objects._published import published
+from occrl.objects._report import Subject
 from occrl.objects.networks._network import ObjectNetwork, Slots
 from occrl.training import Step, Stream, TrainConfig, seeded_weights, stream
 
@@ -112,11 +123,27 @@ class ObjectsMethod(SlotMethod):
 
     def validate(self) -> dict[str, float]:
         count = self.config.eval.validation_scenes
-        aligned = encode_held_out(self.model, self.held_out, count, stream(Stream.VALIDATION))
-        scores = disentanglement(aligned.predicted, aligned.true)
-        return {name: scores[name] for name in ("mcc", "ld")}
+        return validation_scores(self.model, self._pairs(count, Stream.VALIDATION))
 
-    def test(self) -> Aligned:
-        """Encode the test scenes, which are the same for every seed."""
-        count = self.config.eval.scenes
-        return encode_held_out(self.model, self.held_out, count, stream(Stream.TEST))
+    def subject(self) -> Subject:
+        config, scene = self.config, self.config.scene
+        in_paper = scene.varying == {"x", "y"}
+        return Subject(
+            self.model,
+            untrained=ObjectsMethod(config).model,
+            # These are the same for every seed.
+            test=lambda: self._pairs(config.eval.scenes, Stream.TEST),
+            more_scores=self._more_scores,
+            learned_from=(
+                "generated pairs of images and unordered offsets: "
+                f"{scene.objects} {'identical ' * scene.identical}objects"
+            ),
+            published=published("ours", scene.objects, scene.identical) if in_paper else {},
+        )
+
+    def _pairs(self, count: int, purpose: Stream) -> Iterator[HeldOut]:
+        return generated_pairs(self.held_out, count, stream(purpose))
+
+    def _more_scores(self, observed: Observed) -> dict[str, Any]:
+        rng = stream(Stream.ENCODING, self.config.seed, 1)
+        return {"projections": score_projections(observed, rng), "scenes": len(observed.offsets)}

@@ -10,9 +10,10 @@ from occrl.config import override
 from occrl.data import ScenePairs, load_pairs
 from occrl.io import InMemory
 from occrl.objects._config import PairsConfig
+from occrl.objects._evaluation import stored_pairs, validation_scores
 from occrl.objects._method import SlotMethod
 from occrl.objects._model import ObjectModel
-from occrl.objects._pairs_evaluation import observe, score
+from occrl.objects._report import Subject
 from occrl.objects.networks._network import ObjectNetwork
 from occrl.training import Step, Stream, seeded_weights, stream
 
@@ -75,8 +76,33 @@ class PairsMethod(SlotMethod):
         return self.data.batch(rows, step.device)
 
     def validate(self) -> dict[str, float]:
-        scores = score(observe(self.model, self.data, self.data.validation), ())
-        return {name: scores[name] for name in ("offset_r2", "mcc", "ld") if name in scores}
+        return validation_scores(self.model, stored_pairs(self.data, self.data.validation))
+
+    def subject(self) -> Subject:
+        data = self.data
+        return Subject(
+            self.model,
+            untrained=self.untrained(),
+            test=lambda: stored_pairs(data, data.test),
+            more_scores=lambda _: {
+                "losses": self.held_out_losses(data.test),
+                "pairs": len(data.test),
+                "held_out": data.test is not data.train,
+            },
+            learned_from=(
+                f"{len(data.train):,} pairs of images at {self.config.data.image_size} pixels, "
+                f"each with {data.offsets.shape[1]} unordered offsets"
+            ),
+            offset_advice=(
+                "check that offsets are after minus before",
+                "raise data.image_size if the objects are small",
+                "raise model.slots if some objects have no offset",
+            ),
+            latent_advice=(
+                "check that the true latents are the first image's, with the objects in the "
+                f"order of the {'masks' if data.masks else 'offsets'}",
+            ),
+        )
 
     @torch.no_grad()
     def held_out_losses(self, rows: np.ndarray) -> dict[str, float]:

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from occrl.objects._evaluation import Aligned, disentanglement, pooled
+from occrl.objects._evaluation import Observed, disentanglement, pooled
 
 
 def score_projections(
-    aligned: Aligned, rng: np.random.Generator
+    aligned: Observed, rng: np.random.Generator
 ) -> dict[str, dict[str, dict[str, float]]]:
     """Score random projection (RP), principal components (PC) and linear regression (LR).
 
@@ -14,6 +14,9 @@ def score_projections(
     each object the slot that its mask chose. "unaligned" takes the same slots in the order that
     the network gave them, which has nothing to do with the objects' order.
     """
+    assert aligned.slots is not None
+    assert aligned.vectors is not None
+    assert aligned.true is not None
     in_slot_order = aligned.slots.argsort(axis=1)[..., None]
     unaligned = np.take_along_axis(aligned.vectors, in_slot_order, axis=1)
     random = rng.standard_normal((aligned.vectors.shape[-1], aligned.true.shape[-1]))

@@ -1,10 +1,22 @@
 """The object-centric method on generated scenes and on the user's pairs, and its baseline."""
 
-from occrl.objects import _convnet, _pairs_method, _pairs_report, _report
+from typing import Any
+
+from occrl.objects import _convnet, _pairs_method, _report
 from occrl.objects._config import ObjectsConfig, PairsConfig
 from occrl.objects._method import ObjectsMethod
 from occrl.objects._presets import CONVNET_PRESETS, PAIRS_PRESETS, SCENE_PRESETS
+from occrl.report import Report
 from occrl.training import Recipe
+
+
+def _evaluate(method: ObjectsMethod | _pairs_method.PairsMethod) -> dict[str, Any]:
+    return _report.evaluate(method.subject())
+
+
+def _review(method: ObjectsMethod | _pairs_method.PairsMethod) -> tuple[dict[str, Any], Report]:
+    return _report.review(method.subject())
+
 
 RECIPES = (
     Recipe(
@@ -12,16 +24,16 @@ RECIPES = (
         SCENE_PRESETS,
         ObjectsMethod,
         lambda config: ObjectsMethod(config).model,
-        _report.evaluate,
-        _report.review,
+        _evaluate,
+        _review,
     ),
     Recipe(
         PairsConfig,
         PAIRS_PRESETS,
         _pairs_method.PairsMethod,
         _pairs_method.untrained_model,
-        _pairs_report.evaluate,
-        _pairs_report.review,
+        _evaluate,
+        _review,
     ),
     Recipe(
         _convnet.ConvNetConfig,

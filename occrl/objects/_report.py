@@ -1,23 +1,22 @@
-"""The scores and pictures of a trained object-centric model."""
+"""The scores and the report of a trained object-centric model, whatever its data."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
-from occrl.data import LabelledScenes
-from occrl.metrics import pair_columns
-from occrl.objects._config import ObjectsConfig
-from occrl.objects._evaluation import Aligned, align_slots, pooled, score
-from occrl.objects._method import ObjectsMethod
+from occrl.objects._evaluation import HeldOut, Observed, observe, pooled, score
+from occrl.objects._figures import (
+    MOST_PANELS,
+    latents_figure,
+    offsets_figure,
+    pairs_figure,
+    slots_figure,
+)
 from occrl.objects._model import ObjectModel
-from occrl.objects._projections import score_projections
-from occrl.objects._published import published
-from occrl.report import BLUE, GREY, Headline, Report, Section, image_rows, panels, plain, to_png
-from occrl.training import Stream, stream
+from occrl.report import Headline, Report, Section
 
 _SHOWN = 10
-_MOST_POINTS = 3000
+_GOOD = 0.9
 SCORES = {
     "mcc": "MCC",
     "ld": "LD",
@@ -30,43 +29,55 @@ SCORES = {
 }
 
 
-def evaluate(method: ObjectsMethod) -> dict[str, Any]:
-    """Score the model on the test scenes, and beside it the same network before training."""
-    return _metrics(method, method.test())
+@dataclass(frozen=True)
+class Subject:
+    """A trained model, and what a report needs to know of its data.
+
+    Attributes:
+        untrained: the same network before its first step.
+        test: yields the test pairs, the same on each call.
+        more_scores: those that only this kind of data has.
+        learned_from: the data, in a few words.
+        published: the paper's scores on such data.
+        offset_advice: what to try if the latents do not follow the offsets.
+        latent_advice: what to try if they follow the offsets, but not the true latents.
+    """
+
+    model: ObjectModel
+    untrained: ObjectModel
+    test: Callable[[], Iterator[HeldOut]]
+    more_scores: Callable[[Observed], dict[str, Any]]
+    learned_from: str
+    published: Mapping[str, float] = field(default_factory=dict)
+    offset_advice: Sequence[str] = ()
+    latent_advice: Sequence[str] = ()
 
 
-def _metrics(method: ObjectsMethod, aligned: Aligned) -> dict[str, Any]:
-    names = method.scenes.targets
-    return {
-        **score(aligned, names),
-        "projections": score_projections(aligned, stream(Stream.ENCODING, method.config.seed, 1)),
-        "untrained": score(ObjectsMethod(method.config).test(), names),
-        "scenes": len(aligned.true),
-    }
+def evaluate(subject: Subject) -> dict[str, Any]:
+    """Score the model on the test pairs, and beside it the same network before training."""
+    return _metrics(subject, observe(subject.model, subject.test()))
 
 
-def review(method: ObjectsMethod) -> tuple[dict[str, Any], Report]:
+def _metrics(subject: Subject, observed: Observed) -> dict[str, Any]:
+    names = subject.model.config.property_names
+    untrained = score(observe(subject.untrained, subject.test()), names)
+    return {**score(observed, names), "untrained": untrained, **subject.more_scores(observed)}
+
+
+def review(subject: Subject) -> tuple[dict[str, Any], Report]:
     """Return what `evaluate` does, and the report that goes with it."""
-    aligned = method.test()
-    metrics = _metrics(method, aligned)
-    scene = method.config.scene
-    paper = published("ours", scene.objects, scene.identical) if scene.varying == {"x", "y"} else {}
+    model, config = subject.model, subject.model.config
+    observed = observe(model, subject.test())
+    metrics = _metrics(subject, observed)
     summary = (
-        f"Properties ({', '.join(scene.target_names)}) learned from pairs of images and unordered "
-        f"offsets: {scene.objects} {'identical ' * scene.identical}objects, "
-        f"{method.module.num_slots} slots, {method.config.loss.matcher} "
-        f"matching, seed {method.config.seed}. Scores cover every object of {metrics['scenes']:,} "
-        "scenes that training never saw."
+        f"Properties ({', '.join(config.property_names)}) learned from {subject.learned_from}, "
+        f"with {model.module.num_slots} slots, {config.loss.matcher} matching and seed "
+        f"{config.seed}. Scores cover {len(observed.offsets):,} pairs that training never saw."
     )
-    headlines = [score_headline(name, metrics, paper) for name in ("mcc", "ld", "mask_iou")]
-    sections = [
-        _slots_section(method),
-        latents_section(aligned.predicted, aligned.true, method.scenes.targets),
-        _scores_section(metrics, paper),
-        properties_section(metrics),
-        _pairs_section(method),
-    ]
-    return metrics, Report(summary, headlines, _warnings(metrics, method.config), sections)
+    shown = [name for name in ("mcc", "ld", "mask_iou", "offset_r2") if name in metrics]
+    headlines = [score_headline(name, metrics, subject.published) for name in shown]
+    sections = list(_sections(subject, observed, metrics))
+    return metrics, Report(summary, headlines, _warnings(subject, observed, metrics), sections)
 
 
 def score_headline(name: str, metrics: Mapping[str, Any], paper: Mapping[str, float]) -> Headline:
@@ -77,143 +88,122 @@ def score_headline(name: str, metrics: Mapping[str, Any], paper: Mapping[str, fl
     return Headline(SCORES[name], f"{metrics[name]:.4f}", note)
 
 
-def _warnings(metrics: Mapping[str, Any], config: ObjectsConfig) -> list[str]:
-    model, loss = config.model, config.loss
+def _warnings(subject: Subject, observed: Observed, metrics: Mapping[str, Any]) -> list[str]:
+    model, loss = subject.model.config.model, subject.model.config.loss
+    r2, ari = metrics["offset_r2"], metrics.get("foreground_ari", 1)
     # One object is one segment however it is drawn, so its ARI says nothing.
-    apart = config.scene.objects == 1 or metrics["foreground_ari"] >= 0.8
-    if metrics["ld"] < 0.9 and not apart:
+    several = observed.iou is not None and observed.iou.size > len(observed.offsets)
+    if several and ari < 0.8 and metrics.get("ld", r2) < _GOOD:
+        problem = f"The slots have not bound to objects (foreground ARI {ari:.2f})"
         advice = {
             "turn on model.seeding": not model.seeding,
             "turn on model.locality": not model.locality,
             "lower loss.latent_weight": loss.latent_weight > 0,
-            "raise train.steps": True,
         }
-        problem = (
-            f"The slots have not bound to objects (foreground ARI {metrics['foreground_ari']:.2f})"
-        )
-    elif metrics["mcc"] < 0.9:
+    # From signs alone, latents learn no lengths, so there true latents are the only judge.
+    elif r2 < _GOOD and not (loss.sign_only and metrics.get("mcc", 0) >= _GOOD):
+        problem = f"The latents do not follow the offsets (R² {r2:.2f})"
         advice = {
+            "check that each slot sees one object": True,
+            **dict.fromkeys(subject.offset_advice, True),
             "set loss.latent_weight above 0": loss.latent_weight == 0,
-            "set loss.slot_cue above 0": loss.slot_cue == 0,
-            "set loss.total_offset above 0": loss.total_offset == 0,
-            "raise train.steps": True,
         }
-        problem = f"The latents are not disentangled (MCC {metrics['mcc']:.2f})"
+    elif metrics.get("mcc", 1) < _GOOD:
+        problem = (
+            f"The latents follow the offsets, but not the true latents (MCC {metrics['mcc']:.2f})"
+        )
+        advice = dict.fromkeys(subject.latent_advice, True)
     else:
         return []
+    advice |= {
+        "set loss.slot_cue above 0": loss.slot_cue == 0,
+        "set loss.total_offset above 0": loss.total_offset == 0,
+        "raise train.steps": True,
+    }
     return [f"{problem}. Try this: {', or '.join(filter(advice.get, advice))}."]
 
 
-def slots_figure(model: ObjectModel, truth: LabelledScenes) -> bytes:
-    """Show scenes, their reconstructions, and each scene through each slot's mask."""
-    masks = model.encode(truth.images).masks
-    matched, _ = align_slots(masks, truth.masks)
-    spare = [np.setdiff1d(np.arange(masks.shape[1]), each) for each in matched]
-    order = np.concatenate([matched, spare], axis=1)
-    masks = np.take_along_axis(masks, order[..., None, None], axis=1)
-    rows = {"scene": truth.images, "reconstruction": model.reconstruct(truth.images)}
-    objects = matched.shape[1]
-    for slot, seen in enumerate(through_masks(truth.images, masks)):
-        label = f"object {slot + 1}" if slot < objects else f"spare slot {slot - objects + 1}"
-        rows[label] = seen
-    return image_rows(rows)
-
-
-def through_masks(images: np.ndarray, masks: np.ndarray) -> np.ndarray:
-    """Return uint8 `[S, N, H, W, 3]`: the images, dark where each of masks `[N, S, H, W]` is 0."""
-    shares = masks.swapaxes(0, 1)[..., None]
-    return (shares * images + (1 - shares) * np.array([40, 46, 56])).round().astype(np.uint8)
-
-
-def _slots_section(method: ObjectsMethod) -> Section:
-    truth = method.scenes.labelled(_SHOWN, stream(Stream.FIGURES))
-    return Section(
+def _sections(
+    subject: Subject, observed: Observed, metrics: Mapping[str, Any]
+) -> Iterator[Section]:
+    names, pairs = subject.model.config.property_names, next(subject.test())
+    true_masks = None if pairs.masks is None else pairs.masks[:_SHOWN]
+    yield Section(
         "slots",
         "What each slot sees",
         "Held-out scenes, what the decoder draws from their slots, and each scene seen through "
-        "each slot's mask. A slot that has bound shows one object; a spare one, the background.",
-        png=slots_figure(method.model, truth),
+        "each slot's mask. A slot that has bound shows one object; a spare one, the background. "
+        "A small decoder draws objects as blobs, which is enough to place them.",
+        png=slots_figure(subject.model, pairs.before[:_SHOWN], true_masks),
     )
-
-
-def latents_figure(predicted: np.ndarray, true: np.ndarray, names: Sequence[str]) -> bytes:
-    """Plot each predicted column against each true one, both `[N, d]`."""
-    columns, _ = pair_columns(predicted, true)
-    figure, axes = panels(len(names), len(names), min(3.0 * len(names), 9.0))
-    for (row, column), panel in np.ndenumerate(axes):
-        learned, actual = predicted[:, columns[row]], true[:, column]
-        colour = BLUE if row == column else GREY
-        panel.scatter(actual[:_MOST_POINTS], learned[:_MOST_POINTS], 4, colour, alpha=0.4, lw=0)
-        _, (correlation,) = pair_columns(learned[:, None], actual[:, None])
-        panel.set_title(f"|r| = {correlation:.4f}", fontsize=10, color=colour, loc="left")
-        panel.set(xlabel=f"true {plain(names[column])}", ylabel=f"latent {columns[row]}")
-        panel.label_outer()
-    return to_png(figure)
-
-
-def latents_section(predicted: np.ndarray, true: np.ndarray, names: Sequence[str]) -> Section:
-    return Section(
-        "latents",
-        "Learned against true latents",
-        "A point for each object. A disentangled latent is a straight line against one property "
-        "(blue) and a shapeless cloud against the others (grey). Offsets fix a latent's scale but "
-        "not its zero.",
-        png=latents_figure(pooled(predicted), pooled(true), names),
+    yield Section(
+        "offsets",
+        "Learned against given offsets",
+        "A point for each held-out offset, against the change in the slot that it is matched to. "
+        "It needs no labels: a model that has learned puts every point on the line.",
+        png=offsets_figure(pooled(observed.offsets), pooled(observed.changes), names),
+    )
+    if observed.predicted is not None and observed.true is not None and len(names) <= MOST_PANELS:
+        yield Section(
+            "latents",
+            "Learned against true latents",
+            "A point for each object. A disentangled latent is a straight line against one "
+            "property (blue) and a shapeless cloud against the others (grey). Offsets fix a "
+            "latent's scale but not its zero.",
+            png=latents_figure(pooled(observed.predicted), pooled(observed.true), names),
+        )
+    yield _scores_section(metrics, subject.published)
+    if "properties" in metrics:
+        rows = [
+            [name, f"{each['mcc']:.4f}", f"{each['ld']:.4f}"]
+            for name, each in metrics["properties"].items()
+        ]
+        text = "Each property's part in the pooled scores."
+        yield Section("properties", "Scores by property", text, table=[["", "MCC", "LD"], *rows])
+    yield Section(
+        "pairs",
+        "What it learned from",
+        "Pairs such as these held-out ones, with the list of offsets but not which object each "
+        "belongs to. Training sees no positions and no masks.",
+        png=pairs_figure(pairs.before[:_SHOWN], pairs.after[:_SHOWN]),
     )
 
 
 def _scores_section(metrics: Mapping[str, Any], paper: Mapping[str, float]) -> Section:
+    both = metrics, metrics["untrained"]
     rows = [
         [
             label,
-            f"{metrics[name]:.4f}",
-            f"{metrics['untrained'][name]:.4f}",
+            *(f"{each[name]:.4f}" for each in both),
             f"{paper[name]:.2f}" if name in paper else "",
         ]
         for name, label in SCORES.items()
         if name in metrics
     ]
-    for name in ("mcc", "ld"):
-        values = (each["double_matching"][name] for each in (metrics, metrics["untrained"]))
-        rows.append([f"{SCORES[name]}, by double matching", *(f"{v:.4f}" for v in values), ""])
-    return Section(
-        "scores",
-        "Scores",
-        "MCC is the mean correlation of each property with its own latent; LD is the held-out R² "
-        "of a linear map from latents to properties. Both pool all objects, or else flatten each "
-        "scene to one row. The latent error is a root mean square in the offsets' units, with only "
-        "a constant fitted; lower is better. Slots are paired with objects by mask overlap, "
-        "or in the last rows by their offsets, which can confuse objects that changed alike. "
-        "The paper's figures come from its own scenes and network.",
-        table=[["", "This run", "Untrained", "Paper"], *rows],
+    text = (
+        "Offset R² is the share of the offsets that the latents' changes explain. The matcher "
+        "picks the slots that fit best, so it is optimistic, and only values near 1 are good. "
     )
-
-
-def properties_section(metrics: Mapping[str, Any]) -> Section:
-    rows = [
-        [name, f"{scores['mcc']:.4f}", f"{scores['ld']:.4f}"]
-        for name, scores in metrics["properties"].items()
+    if "mcc" not in metrics:
+        text += "MCC and LD need true latents, which the data does not have."
+    else:
+        by = "mask overlap" if "mask_iou" in metrics else "their offsets, for want of masks"
+        text += (
+            "MCC is the mean correlation of each property with its own latent; LD is the held-out "
+            "R² of a linear map from latents to properties. Both pool all objects, or else flatten "
+            "each scene to one row. The latent error is a root mean square in the offsets' units, "
+            f"with only a constant fitted; lower is better. Slots are paired with objects by {by}."
+        )
+    if "double_matching" in metrics:
+        text += " Double matching goes by offsets, and can confuse objects that changed alike."
+        for name in ("mcc", "ld"):
+            values = (f"{each['double_matching'][name]:.4f}" for each in both)
+            rows.append([f"{SCORES[name]}, by double matching", *values, ""])
+    rows += [
+        [f"Held-out {name} loss", f"{x:.4g}", "", ""]
+        for name, x in metrics.get("losses", {}).items()
     ]
-    text = "Each property's part in the pooled scores."
-    return Section("properties", "Scores by property", text, table=[["", "MCC", "LD"], *rows])
-
-
-def _pairs_section(method: ObjectsMethod) -> Section:
-    pairs = method.scenes.pairs(_SHOWN, stream(Stream.FIGURES))
-    rows = {
-        "before": pairs.before,
-        "after": pairs.after,
-        "overlaid": pairs.after.minimum(0.7 + 0.3 * pairs.before),
-    }
-    return Section(
-        "pairs",
-        "What it learned from",
-        "Pairs like these, with the list of offsets but not which object each belongs to. Training "
-        "sees no positions and no masks.",
-        png=image_rows(
-            {
-                name: (255 * row).round().byte().permute(0, 2, 3, 1).numpy()
-                for name, row in rows.items()
-            }
-        ),
-    )
+    if paper:
+        text += " The paper's figures come from its own scenes and network."
+    table = [row[: 4 if paper else 3] for row in [["", "This run", "Untrained", "Paper"], *rows]]
+    return Section("scores", "Scores", text, table=table)

@@ -5,11 +5,12 @@ from occrl.config import override
 from occrl.data import SceneConfig, SceneGenerator
 from occrl.objects import ObjectsConfig
 from occrl.objects._evaluation import (
-    Aligned,
+    Observed,
     align_by_offsets,
     align_slots,
     disentanglement,
     latent_error,
+    observe,
     score,
 )
 from occrl.objects._method import ObjectsMethod
@@ -53,7 +54,8 @@ def test_the_latent_error_forgives_a_constant_but_not_a_mirror():
 @pytest.mark.parametrize("seed", range(3))
 def test_an_untrained_model_scores_low(seed):
     config = override(ObjectsConfig(), {"seed": seed, "eval.scenes": 100})
-    scores = score(ObjectsMethod(config).test(), "xy")
+    subject = ObjectsMethod(config).subject()
+    scores = score(observe(subject.model, subject.test()), "xy")
     assert scores["mcc"] < 0.5
     assert scores["ld"] < 0.4
     assert scores["mask_iou"] < 0.15
@@ -64,13 +66,13 @@ def test_double_matching_finds_each_objects_slot_but_does_not_flatter_noise():
     rng = np.random.default_rng(0)
     true, offsets, *noise = rng.standard_normal((4, 1000, 4, 2))
     before, after = true[:, [2, 0, 3, 1]], (true + offsets)[:, ::-1]
-    np.testing.assert_array_equal(align_by_offsets(before, after, offsets, np.ones(2)), true)
-    assert disentanglement(align_by_offsets(*noise, offsets, np.ones(2)), true)["mcc"] < 0.05
+    np.testing.assert_array_equal(align_by_offsets(before, after, offsets, np.ones(2))[0], true)
+    assert disentanglement(align_by_offsets(*noise, offsets, np.ones(2))[0], true)["mcc"] < 0.05
 
 
 def aligned(predicted, true, **fields):
     ones = np.ones(true.shape[:2])
-    return Aligned(predicted, true, ones, ones, None, None, predicted)._replace(**fields)
+    return Observed(true, predicted, predicted, true, predicted, ones, ones)._replace(**fields)
 
 
 def test_each_property_has_its_own_score():
