@@ -6,6 +6,15 @@ from torch import Tensor, nn
 _SHARPNESS = 4.0
 _MAX_LOG_GAIN = 6.0
 
+Index = slice | Tensor
+"""Some rows or columns: a slice, or an int64 vector of indices."""
+
+
+def select_pixels(maps: Tensor, rows: Index, columns: Index) -> Tensor:
+    """Return the grid `[..., h, w]` of these rows and columns of `[..., H, W]`."""
+    maps = maps[..., rows, :] if isinstance(rows, slice) else maps.index_select(-2, rows)
+    return maps[..., columns] if isinstance(columns, slice) else maps.index_select(-1, columns)
+
 
 def position_basis(side: int) -> Tensor:
     """Return `(x, y, x² + y², 1)` for each cell of a square grid, `[4, side, side]`.

@@ -14,7 +14,14 @@ from occrl.objects.networks._background import (
     median_picture,
     own_colours,
 )
-from occrl.objects.networks._geometry import Locality, farthest_tokens, footprints, position_basis
+from occrl.objects.networks._geometry import (
+    Index,
+    Locality,
+    farthest_tokens,
+    footprints,
+    position_basis,
+    select_pixels,
+)
 
 _SEEDED_NOISE = 0.1
 # An object spans a small part of the image, and the decoder must resolve its inside.
@@ -200,13 +207,14 @@ class ObjectNetwork(nn.Module):
         return Slots(vectors, self.head(vectors).float(), footprints(attention, self.token_basis))
 
     def decode(
-        self, vectors: Tensor, rows: slice = slice(None), columns: slice = slice(None)
+        self, vectors: Tensor, rows: Index = slice(None), columns: Index = slice(None)
     ) -> tuple[Tensor, Tensor]:
         """Return the images `[B, 3, h, w]` and masks `[B, S, h, w]` that slots stand for.
 
         Only the given rows and columns of pixels are returned; the small decoder skips the rest.
+        Each is a slice, or an int64 vector of indices on the network's device.
         """
-        basis = self.pixel_basis[:, rows, columns]
+        basis = select_pixels(self.pixel_basis, rows, columns)
         shape, basis = basis.shape[1:], basis.flatten(1)
         locality = (
             self.attention.locality if isinstance(self.attention, LocalSlotAttention) else None
@@ -215,13 +223,13 @@ class ObjectNetwork(nn.Module):
             centres = locality.centre(vectors) if locality and self.config.centred_decoder else None
             layers = self.decoder(vectors, basis, centres)
         else:
-            layers = self.decoder(vectors)[..., rows, columns].flatten(3)
+            layers = select_pixels(self.decoder(vectors), rows, columns).flatten(3)
         colours, (logits,) = layers.split([3, 1])
         if locality:
             logits = logits + locality(vectors) @ basis
         masks = logits.float().softmax(dim=1)
         mixed = (colours * masks).sum(dim=2).transpose(0, 1)
-        drawn = mixed.unflatten(2, shape) / self.gain + self._origin()[:, rows, columns]
+        drawn = mixed.unflatten(2, shape) / self.gain + select_pixels(self._origin(), rows, columns)
         return drawn, masks.unflatten(2, shape)
 
     def contrast(self, images: Tensor) -> Tensor:
