@@ -7,7 +7,7 @@ from typing import Literal
 
 from occrl.config import require_between, require_few_pixels
 from occrl.data import PairDataConfig, SceneConfig
-from occrl.objects.networks._full_size import UPSAMPLING
+from occrl.objects.networks._decoders import UPSAMPLING
 from occrl.training import TrainConfig
 
 WITHOUT_ADDITIONS = {

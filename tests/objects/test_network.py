@@ -1,8 +1,15 @@
+import copy
+import pickle
+
+import numpy as np
 import pytest
 import torch
+from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from occrl.objects import ModelConfig, ObjectNetwork
+from occrl.objects import ModelConfig, ObjectModel, ObjectNetwork, ObjectsConfig
+from occrl.objects.networks import _choices
+from occrl.objects.networks._targets import Target
 
 SIDE, WIDTH = 16, 8
 SWITCHES = {
@@ -65,3 +72,94 @@ def test_decode_takes_indices_as_well_as_slices(network):
     assert expected[0].shape == (2, 3, 4, 8)
     for indices in [(every[rows], every[columns]), (rows, every[columns]), (every[rows], columns)]:
         torch.testing.assert_close(network.decode(vectors, *indices), expected, rtol=0, atol=0)
+
+
+class LearnedSlots(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.slots = nn.Parameter(torch.randn(3, WIDTH))
+
+    def forward(self, cues):
+        return self.slots.expand_as(cues.noise)
+
+
+class LinearDecoder(nn.Linear):
+    def forward(self, slots, pixels, places):
+        return (super().forward(slots).unflatten(2, (-1, 4)) @ pixels.basis).movedim(2, 0)
+
+
+class FeatureTarget(Target):
+    """Five frozen features at half the resolution."""
+
+    def __init__(self):
+        super().__init__(5, SIDE // 2)
+        self.backbone = nn.Conv2d(3, 5, 2, stride=2).requires_grad_(False)
+
+    def forward(self, images):
+        return self.backbone(images)
+
+    def calibrate(self, images):
+        self.background.copy_(self(images).mean(dim=0))
+
+
+TOYS = {
+    "encoder": lambda config, channels: nn.Conv2d(channels, WIDTH, *[config.token_size] * 2),
+    "initialiser": lambda *_: LearnedSlots(),
+    "decoder": lambda config, channels, side: LinearDecoder(WIDTH, 4 * (channels + 1)),
+    "target": lambda *_: FeatureTarget(),
+}
+
+
+@pytest.mark.parametrize("switches", SWITCHES.values(), ids=SWITCHES)
+@pytest.mark.parametrize("part", TOYS)
+def test_a_part_can_be_replaced_with_no_other_change(part, switches, monkeypatch):
+    monkeypatch.setattr(_choices, part, TOYS[part])
+    network = build(**switches)
+    images, noise = torch.rand(2, 3, SIDE, SIDE), torch.randn(2, 3, WIDTH)
+    network.calibrate(images, torch.ones(2, 1, 2))
+
+    def error():
+        drawn, _ = network.decode(network(images, noise).vectors)
+        assert drawn.shape == ((2, 5, 8, 8) if part == "target" else images.shape)
+        return nn.functional.mse_loss(drawn, network.level(images))
+
+    before = error()
+    before.backward()
+    trained = network.encoder if part == "target" else getattr(network, part)
+    assert all(each.grad.any() for each in trained.parameters())
+    torch.optim.SGD(network.parameters(), 1e-3).step()
+    assert error() < before
+
+    network.load_state_dict(network.state_dict())
+    found = ObjectModel(network, ObjectsConfig()).encode(np.zeros((1, SIDE, SIDE, 3), np.uint8))
+    assert found.masks.shape == (1, 3, SIDE, SIDE)
+
+
+def test_weights_keep_their_released_names_and_order():
+    network = build(architecture="paper")
+    layers = [
+        "encoder",
+        "mix_tokens",
+        "embed_position",
+        "embed_seed",
+        "attention",
+        "decoder",
+        "head",
+    ]
+    state = network.state_dict(keep_vars=True)
+    saved = {id(each): name.partition(".")[0] for name, each in state.items()}
+    assert set(saved.values()) == {"background", "gain", "offset_unit", *layers}
+    assert list(dict.fromkeys(saved[id(each)] for each in network.parameters())) == layers
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda each: pickle.loads(pickle.dumps(each))])
+def test_a_copy_inside_another_module_loads_saved_weights(clone):
+    source = build()
+    copied = clone(source)
+    source.gain, source.background = torch.tensor(2.0), torch.zeros(3, SIDE, SIDE)
+    nn.init.ones_(source.initialiser.embed_seed.bias)
+    state = nn.Sequential(source).state_dict()
+    nn.Sequential(copied).load_state_dict(state)
+    assert state["0.gain"] == copied.gain == 2
+    assert not copied.background.any()
+    assert copied.initialiser.embed_seed.bias.eq(1).all()

@@ -1,10 +1,7 @@
 """Where things are in the image, which spans -1 to 1 along both axes."""
 
 import torch
-from torch import Tensor, nn
-
-_SHARPNESS = 4.0
-_MAX_LOG_GAIN = 6.0
+from torch import Tensor
 
 Index = slice | Tensor
 """Some rows or columns: a slice, or an int64 vector of indices."""
@@ -24,27 +21,6 @@ def position_basis(side: int) -> Tensor:
     centres = (torch.arange(side) + 0.5) * (2 / side) - 1
     y, x = torch.meshgrid(centres, centres, indexing="ij")
     return torch.stack([x, y, x.square() + y.square(), torch.ones_like(x)])
-
-
-class Locality(nn.Module):
-    """Reads a centre and a sharpness from each slot."""
-
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.read = nn.Linear(width, 3)
-        # Every slot starts with the same prior, which a softmax over slots cancels.
-        nn.init.zeros_(self.read.weight)
-        nn.init.zeros_(self.read.bias)
-
-    def centre(self, slots: Tensor) -> Tensor:
-        return self.read(slots).float()[..., :2]
-
-    def forward(self, slots: Tensor) -> Tensor:
-        """Return `-sharpness · |position - centre|²` as weights `[..., 4]` on `position_basis`."""
-        centre, sharpness = self.read(slots).float().split([2, 1], dim=-1)
-        sharpness = _SHARPNESS * sharpness.clamp(max=_MAX_LOG_GAIN).exp()
-        constant = centre.square().sum(dim=-1, keepdim=True)
-        return sharpness * torch.cat([2 * centre, -torch.ones_like(constant), -constant], dim=-1)
 
 
 @torch.no_grad()

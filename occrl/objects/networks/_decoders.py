@@ -1,0 +1,91 @@
+"""Decoders: what each slot draws.
+
+A decoder is called with slots `[B, S, width]`, the N `Pixels` that are wanted, and the slots'
+`Places`. It returns the target's C channels and then a mask logit, `[C + 1, B, S, N]`.
+"""
+
+from typing import NamedTuple, cast
+
+import torch
+from torch import Tensor, nn
+
+from occrl.objects.networks._attention import Places
+from occrl.objects.networks._geometry import Index, position_basis, select_pixels
+
+_UPSAMPLINGS = 3
+UPSAMPLING = 2**_UPSAMPLINGS
+"""How many times larger the image is than the grid that `ConvolutionalDecoder` starts from."""
+# An object spans a small part of the image, and the decoder must resolve its inside.
+_ZOOM = 10.0
+
+
+class Pixels(NamedTuple):
+    """A grid of N pixels."""
+
+    rows: Index
+    columns: Index
+    basis: Tensor
+    """Their `position_basis`, row by row, `[4, N]`."""
+
+
+class BroadcastDecoder(nn.Module):
+    """An MLP of a slot and a position, which is run on the wanted pixels alone."""
+
+    def __init__(self, width: int, channels: int, hidden: int, layers: int) -> None:
+        super().__init__()
+        self.from_slot = nn.Linear(width, hidden)
+        self.from_position = nn.Parameter(0.5 * torch.randn(hidden, 1, 2))
+        self.layers = nn.ModuleList(
+            nn.Linear(hidden, outputs) for outputs in [hidden] * (layers - 1) + [channels + 1]
+        )
+
+    def forward(self, slots: Tensor, pixels: Pixels, places: Places) -> Tensor:
+        # The first layer is linear in the basis, so no slot is ever copied to every pixel.
+        slopes, constant = self._first_layer(slots, places)
+        weights = torch.cat([slopes, torch.zeros_like(constant), constant], dim=-1)
+        # Channels come first: with so few of them, that keeps every inner loop long.
+        hidden = weights.flatten(0, 1) @ pixels.basis
+        for layer in cast(list[nn.Linear], self.layers):
+            hidden = hidden.relu_().view(layer.in_features, -1)
+            hidden = torch.addmm(layer.bias[:, None], layer.weight, hidden)
+        return hidden.view(len(hidden), *slots.shape[:2], -1)
+
+    def _first_layer(self, slots: Tensor, places: Places) -> tuple[Tensor, Tensor]:
+        """Return its slopes in x and y, `[hidden, B·S, 2]`, and its value at the origin."""
+        constant = self.from_slot(slots.flatten(0, 1)).T[..., None]
+        return self.from_position.expand(-1, constant.shape[1], -1), constant
+
+
+class CentredDecoder(BroadcastDecoder):
+    """Measures positions from each slot's own centre, so that one shape serves everywhere."""
+
+    def _first_layer(self, slots: Tensor, places: Places) -> tuple[Tensor, Tensor]:
+        centres = places.centre(slots).flatten(0, 1)
+        slopes, constant = super()._first_layer(slots, places)
+        slopes = _ZOOM * slopes
+        return slopes, constant - (slopes * centres).sum(dim=-1, keepdim=True)
+
+
+class ConvolutionalDecoder(nn.Module):
+    """That of Locatello et al.: copies a slot to every cell of a coarse grid, and upsamples it."""
+
+    grid: Tensor
+
+    def __init__(self, width: int, channels: int, side: int) -> None:
+        super().__init__()
+        self.register_buffer("grid", position_basis(side // UPSAMPLING)[:2], persistent=False)
+        self.embed_position = nn.Conv2d(2, width, 1)
+        layers: list[nn.Module] = []
+        for _ in range(_UPSAMPLINGS):
+            layers += [nn.ConvTranspose2d(width, width, 5, 2, 2, output_padding=1), nn.ReLU()]
+        self.layers = nn.Sequential(
+            *layers,
+            nn.Conv2d(width, width, 5, padding="same"),
+            nn.ReLU(),
+            nn.Conv2d(width, channels + 1, 3, padding="same"),
+        )
+
+    def forward(self, slots: Tensor, pixels: Pixels, places: Places) -> Tensor:
+        cells = slots.flatten(0, 1)[..., None, None] + self.embed_position(self.grid[None])
+        whole = self.layers(cells).unflatten(0, slots.shape[:2]).movedim(2, 0)
+        return select_pixels(whole, pixels.rows, pixels.columns).flatten(3)

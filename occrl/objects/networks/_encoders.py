@@ -1,0 +1,21 @@
+"""Encoders: any module from maps `[B, C, H, W]` to a grid of features `[B, width, h, w]`."""
+
+import torch
+from torch import nn
+
+
+def patch_encoder(channels: int, patch: int, hidden: int, width: int, depth: int) -> nn.Module:
+    """Return a convolution that makes each patch a token, and `depth` 3 × 3 ones after it."""
+    layers = [nn.Conv2d(channels, hidden, patch, patch), nn.ReLU(True)]
+    for inputs in [hidden] + [width] * (depth - 1):
+        layers += [nn.Conv2d(inputs, width, 3, padding=1), nn.ReLU(True)]
+    # Channels last is both the faster layout for convolutions and the one that tokens need.
+    return nn.Sequential(*layers).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def pixel_encoder(channels: int, width: int) -> nn.Module:
+    """Return the four 5 × 5 convolutions of Locatello et al., which make every pixel a token."""
+    layers: list[nn.Module] = []
+    for inputs in [channels, width, width, width]:
+        layers += [nn.Conv2d(inputs, width, 5, padding="same"), nn.ReLU(True)]
+    return nn.Sequential(*layers)
