@@ -1,0 +1,165 @@
+import copy
+import pickle
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from occrl.objects import ModelConfig, ObjectModel, ObjectNetwork, ObjectsConfig
+from occrl.objects.networks import _choices
+from occrl.objects.networks._targets import Target
+
+SIDE, WIDTH = 16, 8
+SWITCHES = {
+    "default": {},
+    "plain": {"seeding": False, "locality": False, "subtract_background": False},
+    "fitted": {"fit_background": True, "centred_decoder": True},
+    "paper": {"architecture": "paper"},
+}
+
+
+def build(**switches):
+    torch.manual_seed(0)
+    config = ModelConfig(width=WIDTH, **switches)
+    return ObjectNetwork(config, objects=2, properties=2, image_size=SIDE)
+
+
+@pytest.fixture(params=SWITCHES)
+def network(request):
+    return build(**SWITCHES[request.param])
+
+
+class Operations(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.tags, self.names = set(), set()
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        self.names.add(operation.overloadpacket.__name__)
+        # Indexing has the tag of a changing shape, which is true only of a boolean index.
+        if operation is torch.ops.aten.index.Tensor:
+            assert all(each is None or each.dtype == torch.int64 for each in args[1])
+        else:
+            self.tags.update(operation.tags)
+        return operation(*args, **(kwargs or {}))
+
+
+def test_a_pass_neither_reads_values_nor_draws_nor_copies_from_the_host(network):
+    images, noise = torch.rand(2, 3, SIDE, SIDE), torch.randn(2, 3, WIDTH)
+    rows = torch.arange(1, SIDE, 4)
+    with Operations() as seen:
+        slots = network(images, noise)
+        drawn, _ = network.decode(slots.vectors, rows, rows)
+        network.contrast(network.level(images))
+        (drawn.sum() + slots.latents.sum()).backward()
+    assert {"convolution", "convolution_backward"} <= seen.names
+    assert not seen.names & {"lift_fresh", "nonzero", "masked_select"}
+    tag = torch.Tag
+    assert not seen.tags & {
+        tag.data_dependent_output,
+        tag.dynamic_output_shape,
+        tag.nondeterministic_seeded,
+    }
+
+
+def test_decode_takes_indices_as_well_as_slices(network):
+    vectors = torch.randn(2, 3, WIDTH)
+    rows, columns = slice(1, None, 4), slice(0, None, 2)
+    every = torch.arange(SIDE)
+    expected = network.decode(vectors, rows, columns)
+    assert expected[0].shape == (2, 3, 4, 8)
+    for indices in [(every[rows], every[columns]), (rows, every[columns]), (every[rows], columns)]:
+        torch.testing.assert_close(network.decode(vectors, *indices), expected, rtol=0, atol=0)
+
+
+class LearnedSlots(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.slots = nn.Parameter(torch.randn(3, WIDTH))
+
+    def forward(self, cues):
+        return self.slots.expand_as(cues.noise)
+
+
+class LinearDecoder(nn.Linear):
+    def forward(self, slots, pixels, places):
+        return (super().forward(slots).unflatten(2, (-1, 4)) @ pixels.basis).movedim(2, 0)
+
+
+class FeatureTarget(Target):
+    """Five frozen features at half the resolution."""
+
+    def __init__(self):
+        super().__init__(5, SIDE // 2)
+        self.backbone = nn.Conv2d(3, 5, 2, stride=2).requires_grad_(False)
+
+    def forward(self, images):
+        return self.backbone(images)
+
+    def calibrate(self, images):
+        self.background.copy_(self(images).mean(dim=0))
+
+
+TOYS = {
+    "encoder": lambda config, channels: nn.Conv2d(channels, WIDTH, *[config.token_size] * 2),
+    "initialiser": lambda *_: LearnedSlots(),
+    "decoder": lambda config, channels, side: LinearDecoder(WIDTH, 4 * (channels + 1)),
+    "target": lambda *_: FeatureTarget(),
+}
+
+
+@pytest.mark.parametrize("switches", SWITCHES.values(), ids=SWITCHES)
+@pytest.mark.parametrize("part", TOYS)
+def test_a_part_can_be_replaced_with_no_other_change(part, switches, monkeypatch):
+    monkeypatch.setattr(_choices, part, TOYS[part])
+    network = build(**switches)
+    images, noise = torch.rand(2, 3, SIDE, SIDE), torch.randn(2, 3, WIDTH)
+    network.calibrate(images, torch.ones(2, 1, 2))
+
+    def error():
+        drawn, _ = network.decode(network(images, noise).vectors)
+        assert drawn.shape == ((2, 5, 8, 8) if part == "target" else images.shape)
+        return nn.functional.mse_loss(drawn, network.level(images))
+
+    before = error()
+    before.backward()
+    trained = network.encoder if part == "target" else getattr(network, part)
+    assert all(each.grad.any() for each in trained.parameters())
+    torch.optim.SGD(network.parameters(), 1e-3).step()
+    assert error() < before
+
+    network.load_state_dict(network.state_dict())
+    found = ObjectModel(network, ObjectsConfig()).encode(np.zeros((1, SIDE, SIDE, 3), np.uint8))
+    assert found.masks.shape == (1, 3, SIDE, SIDE)
+
+
+def test_weights_keep_their_released_names_and_order():
+    network = build(architecture="paper")
+    layers = [
+        "encoder",
+        "mix_tokens",
+        "embed_position",
+        "embed_seed",
+        "attention",
+        "decoder",
+        "head",
+    ]
+    state = network.state_dict(keep_vars=True)
+    saved = {id(each): name.partition(".")[0] for name, each in state.items()}
+    assert set(saved.values()) == {"background", "gain", "offset_unit", *layers}
+    assert list(dict.fromkeys(saved[id(each)] for each in network.parameters())) == layers
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda each: pickle.loads(pickle.dumps(each))])
+def test_a_copy_inside_another_module_loads_saved_weights(clone):
+    source = build()
+    copied = clone(source)
+    source.gain, source.background = torch.tensor(2.0), torch.zeros(3, SIDE, SIDE)
+    nn.init.ones_(source.initialiser.embed_seed.bias)
+    state = nn.Sequential(source).state_dict()
+    nn.Sequential(copied).load_state_dict(state)
+    assert state["0.gain"] == copied.gain == 2
+    assert not copied.background.any()
+    assert copied.initialiser.embed_seed.bias.eq(1).all()
