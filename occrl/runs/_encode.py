@@ -9,13 +9,9 @@ from typing import Any, BinaryIO, TypeAlias
 
 import numpy as np
 
-from occrl.training import Export
-from occrl.io import MOST_BYTES, write_npz
-from occrl.io import ImageReader, counted
-from occrl.io import images_at
-from occrl.io import Store
+from occrl.io import MOST_BYTES, ImageReader, Store, counted, images_at, replacing, write_npz
 from occrl.runs._runs import load, require_new_output
-from occrl.io import replacing
+from occrl.training import Export
 
 Columns: TypeAlias = dict[str, np.ndarray]
 

@@ -9,16 +9,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from occrl.io import InMemory
-from occrl.runs._registry import PRESETS, Config, Source, recipe_of, resolve
-from occrl.training import Learner, Model
-from occrl.report import curves
-from occrl.report import Headline, Report, Section
 from occrl.config import override, settings_of, to_toml
-from occrl.training import Outcome, fit
-from occrl.training import launch, on_first_process
-from occrl.training import RunFolder
-from occrl.io import write_atomically
+from occrl.io import InMemory, write_atomically
+from occrl.report import Headline, Report, Section, curves
+from occrl.runs._registry import PRESETS, Config, Source, recipe_of, resolve
+from occrl.training import Learner, Model, Outcome, RunFolder, fit, launch, on_first_process
 
 PathLike = str | os.PathLike[str]
 Data = PathLike | InMemory

@@ -5,10 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
+from occrl.io import images_at, write_atomically
 from occrl.runs._registry import recipe_of
-from occrl.io import images_at
 from occrl.runs._runs import load, require_new_output
-from occrl.io import write_atomically
 
 _MOST_TILES = 10_000
 
