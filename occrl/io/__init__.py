@@ -2,6 +2,7 @@
 
 from occrl.io._arrays import MOST_BYTES, read_npz, write_npz
 from occrl.io._atomic import replacing, write_atomically
+from occrl.io._decoding import decode_texture
 from occrl.io._extras import MissingExtraError, require
 from occrl.io._images import Images, as_array, check_batch, read_images, resized
 from occrl.io._reading import (

@@ -1,20 +1,17 @@
 """Images as users hold them, brought to the one form that the networks take."""
 
 import os
-import warnings
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
+
+from occrl.io._decoding import decode_picture, from_floats, upright
 
 Picture: TypeAlias = str | os.PathLike[str] | Image.Image | np.ndarray
 Images: TypeAlias = np.ndarray | Sequence[Picture]
-
-MOST_PIXELS = 80_000_000
-# Pillow opens more, but some through other programs: EPS, which is code, through Ghostscript.
-FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "PPM")
-_ROUNDING = 1e-3
 
 
 def read_images(
@@ -55,9 +52,17 @@ def check_batch(images: Images, name: str = "images") -> None:
 def open_image(item: Any, name: str, background: str = "white") -> Image.Image:
     """Return a file, a PIL image, an array or a tensor upright, in RGB. `name` is for errors."""
     if isinstance(item, str | os.PathLike):
-        return _read_file(item, background)
-    image = item if isinstance(item, Image.Image) else _from_array(item, name)
-    return _rgb(ImageOps.exif_transpose(image), background)
+        image = _read_file(item)
+    elif isinstance(item, Image.Image):
+        try:
+            image = upright(item)
+        except (OSError, ValueError) as error:
+            raise ValueError(f"cannot read {name}: {error}") from error
+    else:
+        image = _from_array(item, name)
+    if image.mode == "RGBA":
+        image = Image.alpha_composite(Image.new("RGBA", image.size, background), image)
+    return image.convert("RGB")
 
 
 def resized(image: Image.Image, size: int) -> np.ndarray:
@@ -65,25 +70,15 @@ def resized(image: Image.Image, size: int) -> np.ndarray:
     return np.asarray(image.resize((size, size), Image.Resampling.BILINEAR))
 
 
-def _read_file(path: str | os.PathLike[str], background: str) -> Image.Image:
-    too_large = f"it has more than {MOST_PIXELS:,} pixels"
+def _read_file(path: str | os.PathLike[str]) -> Image.Image:
+    name = f"the image {os.fspath(path)}"
     try:
-        # Pillow warns of large images, refused below, and of damaged metadata, which we skip.
-        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=FORMATS) as image:
-            if (image.format, image.mode) == ("TIFF", "I"):
-                raise ValueError("its signed or 32-bit values have no set white; save 8 or 16 bits")
-            if image.width * image.height <= MOST_PIXELS:
-                return _rgb(ImageOps.exif_transpose(image), background)
-        cause = too_large
+        with Path(path).open("rb") as file:
+            return decode_picture(file, name)
     except FileNotFoundError:
-        raise FileNotFoundError(f"the image {os.fspath(path)} does not exist") from None
-    except Image.DecompressionBombError:
-        cause = too_large
-    except Image.UnidentifiedImageError:
-        cause = f"it is damaged, or is none of {', '.join(FORMATS)}"
-    except (OSError, SyntaxError, ValueError) as error:
-        cause = str(error)
-    raise ValueError(f"cannot read the image {os.fspath(path)}: {cause}")
+        raise FileNotFoundError(f"{name} does not exist") from None
+    except OSError as error:
+        raise ValueError(f"cannot read {name}: {error}") from None
 
 
 def _from_array(item: Any, name: str) -> Image.Image:
@@ -94,12 +89,7 @@ def _from_array(item: Any, name: str) -> Image.Image:
     if array.ndim < 2 or array.shape[2:] not in ((), (1,), (3,), (4,)) or not array.size:
         raise ValueError(f"{name} has shape {list(array.shape)}, not [H, W, C] or [C, H, W]")
     if array.dtype.kind == "f":
-        if not -_ROUNDING <= array.min() <= array.max() <= 1 + _ROUNDING:
-            raise ValueError(
-                f"{name} runs from {array.min():.3g} to {array.max():.3g}; expected floats from 0 "
-                "to 1, not normalised, or uint8"
-            )
-        array = np.rint(array.astype(np.float32) * 255).astype(np.uint8)
+        array = from_floats(array, name)
     if array.dtype != np.uint8:
         raise ValueError(f"{name} is {array.dtype}; expected uint8, or floats from 0 to 1")
     return Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array)
@@ -111,15 +101,3 @@ def as_array(values: Any) -> np.ndarray:
         values = values.detach().cpu()
         values = (values.float() if values.is_floating_point() else values).numpy()
     return np.asarray(values)
-
-
-def _rgb(image: Image.Image, background: str) -> Image.Image:
-    # Pillow's own conversion clips deep grey where it should scale it.
-    if image.mode == "F":
-        image = _from_array(image, "it")
-    elif image.mode.startswith("I"):
-        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
-    if image.has_transparency_data:
-        behind = Image.new("RGBA", image.size, background)
-        image = Image.alpha_composite(behind, image.convert("RGBA"))
-    return image.convert("RGB")

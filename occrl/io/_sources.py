@@ -9,7 +9,8 @@ import numpy as np
 from PIL import Image
 
 from occrl.io._arrays import read_npy, read_npz
-from occrl.io._images import FORMATS, check_batch
+from occrl.io._decoding import FORMATS
+from occrl.io._images import check_batch
 
 # What file managers, archivers and network drives leave, beside names that start with a dot.
 _CLUTTER = ("thumbs.db", "desktop.ini", "__macosx", "@eadir", "__pycache__", "lost+found")

@@ -25,9 +25,9 @@ ARRAYS = [
 
 
 def write_idx(folder, pack=gzip.compress, rename=lambda name: name):
-    folder.mkdir(parents=True, exist_ok=True)
     for name, array in zip(_mnist._CHECKSUMS, ARRAYS, strict=True):
         header = bytes([0, 0, 8, array.ndim]) + np.array(array.shape, ">u4").tobytes()
+        (folder / rename(name)).parent.mkdir(parents=True, exist_ok=True)
         (folder / rename(name)).write_bytes(pack(header + array.tobytes()))
 
 
@@ -38,12 +38,15 @@ def assert_is_ours(splits):
     assert np.array_equal(splits.test.groups, ARRAYS[3])
 
 
-@pytest.mark.parametrize("form", ["gzipped", "plain", "torchvision", "npz"])
+@pytest.mark.parametrize("form", ["gzipped", "plain", "torchvision", "kaggle", "npz"])
 def test_mnist_in_each_form(form, tmp_path):
     if form == "npz":
         np.savez(tmp_path / "any.npz", **dict(zip(_mnist._KEYS, ARRAYS, strict=True)))
     elif form == "plain":
         write_idx(tmp_path, bytes, lambda name: name[:-3].replace("-idx", ".idx"))
+    elif form == "kaggle":
+        write_idx(tmp_path, bytes, lambda name: name[:-3].replace("-idx", ".idx"))
+        write_idx(tmp_path, bytes, lambda name: f"{name[:-3]}/{name[:-3]}")
     else:
         write_idx(tmp_path / "FashionMNIST/raw" if form == "torchvision" else tmp_path)
     assert_is_ours(load_splits(DataConfig("mnist", str(tmp_path), 28))[1])
@@ -60,6 +63,13 @@ def test_mnist_in_each_form(form, tmp_path):
 def test_a_broken_idx_file_is_named(pack, message, tmp_path):
     write_idx(tmp_path, pack)
     with pytest.raises(ValueError, match=f"train-images.*{message}"):
+        load_splits(DataConfig("mnist", str(tmp_path), 28))
+
+
+def test_two_different_sets_in_one_folder_are_refused(tmp_path):
+    write_idx(tmp_path / "MNIST")
+    write_idx(tmp_path / "Fashion", lambda content: content[:-1] + bytes([content[-1] ^ 1]))
+    with pytest.raises(ValueError, match="hold train-images, and they differ"):
         load_splits(DataConfig("mnist", str(tmp_path), 28))
 
 

@@ -1,8 +1,12 @@
+import base64
+import io
 import json
+import struct
 
 import numpy as np
 import pytest
-from PIL import Image
+import trimesh
+from PIL import EpsImagePlugin, Image
 from typer.testing import CliRunner
 
 from occrl.cli import app
@@ -73,3 +77,164 @@ def test_rendering_resumes_but_never_mixes_settings(tmp_path):
     assert render_meshes(tmp_path / "meshes", tmp_path / "views", SMALL) == (["a"], {})
     with pytest.raises(ValueError, match="other settings"):
         render_meshes(tmp_path / "meshes", tmp_path / "views")
+
+
+def views_of(folder, turntable=SMALL):
+    assert render_meshes(folder, folder / "views", turntable).skipped == {}
+    return read_views(folder / "views", "", turntable.size)[0][0].astype(int)
+
+
+def hue(pixel):
+    return (pixel / pixel.max()).round(1).tolist()
+
+
+@pytest.mark.parametrize("mirror", [1, -1])
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_face_that_is_turned_away_loses_to_its_twin(tmp_path, order, mirror):
+    ball = trimesh.creation.icosphere(1)
+    sides = [("red", ball.faces + 1), ("blue", ball.faces[:, ::-1] + 1)][::order]
+    lines = ["mtllib m.mtl", *(f"v {x} {y} {z}" for x, y, z in ball.vertices)]
+    for material, faces in sides:
+        lines += [f"usemtl {material}", *(f"f {a} {b} {c}" for a, b, c in faces)]
+    write(tmp_path / "ball.obj", "\n".join(lines))
+    write(tmp_path / "m.mtl", "newmtl red\nKd 1 0 0\nnewmtl blue\nKd 0 0 1\n")
+    entry = {"path": "ball.obj", "id": "ball", "rotation": np.diag([mirror, 1, 1]).tolist()}
+    write(tmp_path / "index.json", json.dumps([entry]))
+    views = views_of(tmp_path, Turntable(views=5, size=32, box=30))
+    assert hue(views[0, 16, 16]) == [1, 0, 0]
+    assert (views[..., 2] == views[..., 1]).all()
+
+
+def test_a_face_that_is_turned_away_still_hides_what_is_behind_it(tmp_path):
+    behind = SQUARE.replace(" 0\n", " -0.001\n")
+    faces = "usemtl blue\nf 4 3 2 1\nusemtl red\nf 5 6 7 8\n"
+    write(tmp_path / "a.obj", f"mtllib m.mtl\n{SQUARE}{behind}{faces}")
+    write(tmp_path / "m.mtl", "newmtl red\nKd 1 0 0\nnewmtl blue\nKd 0 0 1\n")
+    assert hue(views_of(tmp_path)[0, 5, 6]) == [0, 0, 1]
+
+
+def encoded(image, kind="PNG"):
+    file = io.BytesIO()
+    image.save(file, kind)
+    return file.getvalue()
+
+
+def write_gltf(path, material, image=b"", tint=None, *, link=False):
+    """A square. Its second image is in no known format, and no material uses it."""
+    corners = np.float32([[-1, -1, 0], [1, -1, 0], [1, 1, 0], [-1, 1, 0]])[[0, 1, 2, 0, 2, 3]]
+    arrays = {"POSITION": corners, "TEXCOORD_0": corners[:, :2] / 4 + 0.5}
+    arrays |= {} if tint is None else {"COLOR_0": np.tile(tint, (6, 1))}
+    blobs = [*(each.tobytes() for each in arrays.values()), image]
+    binary = b"".join(blobs) + bytes(-len(image) % 4)
+    (path.parent / "a b.png").write_bytes(image)
+    tree = {
+        "asset": {"version": "2.0"},
+        "scenes": [{"nodes": [0]}],
+        "nodes": [{"mesh": 0}],
+        "meshes": [
+            {"primitives": [{"attributes": {k: n for n, k in enumerate(arrays)}, "material": 0}]}
+        ],
+        "materials": [material],
+        "textures": [{"source": 0}],
+        "images": [
+            {"uri": "a%20b.png"} if link else {"bufferView": len(arrays)},
+            {"uri": "data:image/png;base64,AAAA"},
+        ],
+        "accessors": [
+            {
+                "bufferView": number,
+                "componentType": {"float32": 5126, "uint16": 5123}[each.dtype.name],
+                "count": 6,
+                "type": f"VEC{each.shape[1]}",
+            }
+            for number, each in enumerate(arrays.values())
+        ],
+        "bufferViews": [
+            {"buffer": 0, "byteOffset": sum(map(len, blobs[:number])), "byteLength": len(blob)}
+            for number, blob in enumerate(blobs)
+        ],
+        "buffers": [{"byteLength": len(binary)}],
+    }
+    if path.suffix == ".gltf":
+        tree["buffers"][0]["uri"] = "data:;base64," + base64.b64encode(binary).decode()
+        return write(path, json.dumps(tree))
+    text = json.dumps(tree).encode().ljust(2000)
+    body = struct.pack("<I4s", 2000, b"JSON") + text + struct.pack("<I4s", len(binary), b"BIN\0")
+    path.write_bytes(struct.pack("<4sII", b"glTF", 2, 12 + len(body + binary)) + body + binary)
+
+
+def base_colour(**parts):
+    return {"pbrMetallicRoughness": {f"baseColor{key}": value for key, value in parts.items()}}
+
+
+def older_colour(**parts):
+    diffuse = {f"diffuse{key}": value for key, value in parts.items()}
+    return {"extensions": {"KHR_materials_pbrSpecularGlossiness": diffuse}}
+
+
+FIRST = {"index": 0}
+
+
+@pytest.mark.parametrize("name", ["a.glb", "a.gltf"])
+@pytest.mark.parametrize(
+    ("material", "texture", "tint", "expected"),
+    [
+        (base_colour(Factor=[1.0, 0, 0, 1], Texture=FIRST), "white", None, [1, 0, 0]),
+        (base_colour(Factor=[1, 1, 0, 1], Texture=FIRST), "cyan", None, [0, 1, 0]),
+        (older_colour(Factor=[1, 1, 0, 1], Texture=FIRST), "cyan", None, [0, 1, 0]),
+        (base_colour(Texture=FIRST), "cyan", np.float32([1, 0.5, 1]), [0, 0.5, 1]),
+        (base_colour(), "cyan", np.uint16([65535, 32768, 0, 65535]), [1, 0.5, 0]),
+    ],
+)
+def test_a_gltfs_colours_multiply(tmp_path, name, material, texture, tint, expected):
+    write_gltf(tmp_path / name, material, encoded(Image.new("RGB", (2, 2), texture)), tint)
+    pixel = views_of(tmp_path)[0, 5, 6]
+    assert hue(pixel) == expected
+    assert pixel.max() > 200
+
+
+def write_obj(folder, image):
+    write(folder / "a.obj", f"mtllib m.mtl\nusemtl m\n{SQUARE}vt 0 0\nf 1/1 2/1 3/1 4/1\n")
+    write(folder / "m.mtl", "newmtl unused\nmap_Kd m.mtl\nnewmtl m\nmap_Kd t.png\n")
+    (folder / "t.png").write_bytes(image)
+
+
+def write_ply(folder, image):
+    columns = "".join(f"property float {name}\n" for name in "xyzst")
+    write(
+        folder / "a.ply",
+        f"ply\nformat ascii 1.0\ncomment TextureFile t.png\nelement vertex 3\n{columns}"
+        "element face 1\nproperty list uchar int vertex_indices\nend_header\n"
+        "-1 1 0 0 0\n-1 -1 0 0 1\n1 1 0 1 0\n3 0 1 2\n",
+    )
+    (folder / "t.png").write_bytes(image)
+
+
+TEXTURED = {
+    "obj": write_obj,
+    "ply": write_ply,
+    "glb": lambda to, image: write_gltf(to / "a.glb", base_colour(Texture=FIRST), image),
+    "older": lambda to, image: write_gltf(to / "a.glb", older_colour(Texture=FIRST), image),
+    "linked": lambda to, image: write_gltf(
+        to / "a.gltf", base_colour(Texture=FIRST), image, link=True
+    ),
+}
+
+
+@pytest.mark.parametrize("form", TEXTURED)
+def test_textures_are_read_as_other_images_are(tmp_path, monkeypatch, form):
+    calls = []
+    monkeypatch.setattr(EpsImagePlugin, "Ghostscript", lambda *given, **_: calls.append(given))
+    refused = {
+        "none of PNG": encoded(Image.new("RGB", (2, 2)), "EPS"),
+        "more than 80,000,000 pixels": b"P5 9000 9000 255 ",
+    }
+    for cause, image in refused.items():
+        TEXTURED[form](tmp_path, image)
+        skipped = render_meshes(tmp_path, tmp_path / "views", SMALL).skipped
+        assert not calls
+        (message,) = skipped.values()
+        assert "cannot read the texture" in message
+        assert cause in message
+    TEXTURED[form](tmp_path, encoded(Image.fromarray(np.full((2, 2), 100 * 257, np.uint16))))
+    assert views_of(tmp_path)[0, 5, 6].tolist() == [86] * 3

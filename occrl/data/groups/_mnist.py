@@ -73,6 +73,15 @@ def _read_folder(folder: Path) -> list[np.ndarray]:
     for stem, paths in zip(stems, found, strict=True):
         if not paths:
             raise FileNotFoundError(f"{folder} has neither one npz file nor {stem}-idx*-ubyte")
-        if others := [path.parent for path in paths if path.parent != paths[0].parent]:
-            raise ValueError(f"both {paths[0].parent} and {others[0]} hold {stem}; pass one")
-    return [read_idx(paths[0]) for paths in found]
+    return [_read_copies(paths, stem) for stem, paths in zip(stems, found, strict=True)]
+
+
+def _read_copies(paths: list[Path], stem: str) -> np.ndarray:
+    """Kaggle's archive holds each file twice. Copies in different folders must agree."""
+    values = read_idx(paths[0])
+    for path in paths[1:]:
+        if path.parent != paths[0].parent and not np.array_equal(read_idx(path), values):
+            raise ValueError(
+                f"both {paths[0].parent} and {path.parent} hold {stem}, and they differ; pass one"
+            )
+    return values

@@ -12,10 +12,10 @@ import numpy as np
 from PIL import Image
 
 from occrl.config import require_between
-from occrl.data.meshes._raycast import Surface, load_surface, render_views
+from occrl.data.meshes._raycast import render_views
+from occrl.data.meshes._surface import SUFFIXES, Surface, load_surface
 from occrl.io import read_images
 
-_SUFFIXES = (".obj", ".off", ".ply", ".stl", ".glb", ".gltf")
 _CATEGORIES = {"02958343": "car", "03001627": "chair"}
 _INDEX = "index.json"
 _SETTINGS = "render.json"
@@ -120,10 +120,10 @@ def _find(root: Path) -> list[_Mesh]:
         Path(folder, name)
         for folder, _, names in os.walk(root, followlinks=True)
         for name in names
-        if name.lower().endswith(_SUFFIXES) and not name.startswith(".")
+        if name.lower().endswith(SUFFIXES) and not name.startswith(".")
     )
     if not paths:
-        raise ValueError(f"{root} holds no mesh ({', '.join(_SUFFIXES)})")
+        raise ValueError(f"{root} holds no mesh ({', '.join(SUFFIXES)})")
     meshes: dict[Path, _Mesh] = {}
     for path in paths:
         name = _name(path.relative_to(root))
@@ -170,11 +170,12 @@ def _oriented(mesh: _Mesh) -> Surface:
     if not mesh.path.is_file():
         raise ValueError("there is no such file")
     surface = load_surface(mesh.path)
-    corners = surface.corners if mesh.rotation is None else surface.corners @ mesh.rotation.T
+    if mesh.rotation is not None:
+        surface = surface.transformed(mesh.rotation)
     if mesh.extent is not None:
-        extent = np.ptp(corners, axis=(0, 1))
-        corners = corners * mesh.extent / np.where(extent > 0, extent, 1)
-    return surface._replace(corners=corners)
+        extent = np.ptp(surface.corners, axis=(0, 1))
+        surface = surface.transformed(np.diag(mesh.extent / np.where(extent > 0, extent, 1)))
+    return surface
 
 
 def read_views(root: Path, category: str, size: int) -> tuple[np.ndarray, list[str]]:

@@ -1,79 +1,53 @@
 """A renderer that needs no display and no graphics driver: Embree casts a ray for each sample."""
 
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
+from occrl.data.meshes._surface import Surface
 from occrl.io import require
 
 _SAMPLES = 2
 """Rays along each side of a pixel."""
-_GREY = (0.6, 0.6, 0.6)
+_TIE = 1e-5
+"""Faces this close, as a share of the mesh's size, are taken to be at one depth."""
 _AMBIENT = 0.35
 # In the camera's frame: above it and on neither side, so that light does not tell left from right.
 _LIGHT = np.array([0.0, 0.5, np.sqrt(0.75)], np.float32)
 
 
-class Surface(NamedTuple):
-    """F triangles, with up along +Y and the front along +Z."""
+class _Scene:
+    """Finds the first face along each ray. At equal depth, a face that is turned away loses.
 
-    corners: np.ndarray
-    """`[F, 3, 3]`."""
-    paint: np.ndarray
-    """`[F, 3, 3]`: at each corner a colour from 0 to 1, or u, v and 0 if there is a texture."""
-    texture: np.ndarray
-    """`[F]`: a place in `textures`, or -1."""
-    textures: list[np.ndarray]
+    Two-sided meshes, as ShapeNet has, give each face a reversed twin with another material.
+    """
 
+    def __init__(self, corners: np.ndarray) -> None:
+        normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
+        normals /= np.linalg.norm(normals, axis=1, keepdims=True).clip(1e-30)
+        self._exact = _embree_scene(corners)
+        # Moving each face outwards parts the twins. It also opens cracks, so it only settles ties.
+        self._parted = _embree_scene(corners + _TIE * normals[:, None])
 
-def load_surface(path: Path) -> Surface:
-    """Read a mesh in any format that trimesh knows, with its colours and textures."""
-    trimesh = require("trimesh", "meshes")
-    try:
-        # ShapeNet keeps its textures beside the folder that holds the mesh.
-        resolver = trimesh.resolvers.FilePathResolver(path, allow_anywhere=True)
-        scene = trimesh.load_scene(path, resolver=resolver, process=False)
-    except OSError:
-        raise
-    except Exception as error:  # Each format's parser fails in ways of its own.
-        raise ValueError(f"cannot parse it ({type(error).__name__}: {error})") from error
-    parts: list[tuple[np.ndarray, ...]] = []
-    textures: list[np.ndarray] = []
-    for node in scene.graph.nodes_geometry:
-        transform, name = scene.graph[node]
-        mesh = scene.geometry[name]
-        if not (isinstance(mesh, trimesh.Trimesh) and len(mesh.faces)):
-            continue
-        if not 0 <= mesh.faces.min() <= mesh.faces.max() < len(mesh.vertices):
-            raise ValueError("a face names a vertex that does not exist")
-        paint, image = _paint(mesh)
-        index = np.full(len(mesh.faces), -1 if image is None else len(textures))
-        textures += [] if image is None else [np.asarray(image.convert("RGB"))]
-        vertices = mesh.vertices @ transform[:3, :3].T + transform[:3, 3]
-        parts.append((np.asarray(vertices[mesh.faces]), paint, index))
-    if not parts:
-        raise ValueError("it has no triangles")
-    corners, paint, texture = map(np.concatenate, zip(*parts, strict=True))
-    if not np.isfinite(corners).all():
-        raise ValueError("a vertex is not finite")
-    return Surface(corners, np.nan_to_num(paint).astype(np.float32), texture, textures)
+    def cast(self, origins: np.ndarray, direction: np.ndarray) -> dict[str, np.ndarray]:
+        """Return Embree's record of each ray's hit."""
+        directions = np.tile(direction, (len(origins), 1))
+        hits: dict[str, np.ndarray] = self._exact.run(origins, directions, output=1)
+        away = np.flatnonzero(hits["primID"] >= 0)
+        away = away[hits["Ng"][away] @ direction > 0]
+        again = self._parted.run(origins[away], directions[away], output=1)
+        wins = np.flatnonzero((again["primID"] >= 0) & (again["tfar"] < hits["tfar"][away] + _TIE))
+        wins = wins[again["Ng"][wins] @ direction < 0]
+        for key, values in hits.items():
+            values[away[wins]] = again[key][wins]
+        return hits
 
 
-def _paint(mesh: Any) -> tuple[np.ndarray, Image.Image | None]:
-    visual, shape = mesh.visual, (len(mesh.faces), 3, 3)
-    if visual.kind == "vertex":
-        return visual.vertex_colors[mesh.faces][..., :3] / 255, None
-    if visual.kind == "face":
-        return np.broadcast_to(visual.face_colors[:, None, :3] / 255, shape), None
-    if visual.kind != "texture":
-        return np.broadcast_to(_GREY, shape), None
-    material = visual.material
-    image = getattr(material, "baseColorTexture", None) or getattr(material, "image", None)
-    if image is not None and visual.uv is not None and len(visual.uv) == len(mesh.vertices):
-        return np.pad(visual.uv[mesh.faces][..., :2], [(0, 0), (0, 0), (0, 1)]), image
-    return np.broadcast_to(material.main_color[:3] / 255, shape), None
+def _embree_scene(corners: np.ndarray) -> Any:
+    scene = require("embreex.rtcore_scene", "meshes").EmbreeScene()
+    require("embreex.mesh_construction", "meshes").TriangleMesh(scene, corners)
+    return scene
 
 
 def _camera(azimuth: float, elevation: float) -> np.ndarray:
@@ -96,8 +70,7 @@ def render_views(
     if not (high > low).any():
         raise ValueError("it has no extent")
     points = ((points - (low + high) / 2) / (high - low).max()).astype(np.float32)
-    scene = require("embreex.rtcore_scene", "meshes").EmbreeScene()
-    require("embreex.mesh_construction", "meshes").TriangleMesh(scene, points.reshape(-1, 3, 3))
+    scene = _Scene(points.reshape(-1, 3, 3))
     azimuths = np.arange(views) * 2 * np.pi / views
     cameras = [_camera(azimuth, np.radians(elevation)) for azimuth in azimuths]
     reaches = np.array([np.abs(camera[:2] @ points.T).max(axis=1) for camera in cameras])
@@ -108,7 +81,7 @@ def render_views(
     for image, camera, (across, up) in zip(images, cameras, reaches, strict=True):
         rows, columns = np.nonzero((np.abs(places) <= up)[:, None] & (np.abs(places) <= across))
         origins = np.stack([places[columns], -places[rows], np.full(len(rows), 2, np.float32)], 1)
-        hits = scene.run(origins @ camera, np.tile(-camera[2], (len(rows), 1)), output=1)
+        hits = scene.cast(origins @ camera, -camera[2])
         struck = hits["primID"] >= 0
         faces, u, v, normals = (hits[key][struck] for key in ("primID", "u", "v", "Ng"))
         shade = _brightness(normals @ camera.T)[:, None]
@@ -127,12 +100,14 @@ def _brightness(normals: np.ndarray) -> np.ndarray:
 
 
 def _colours(surface: Surface, faces: np.ndarray, u: np.ndarray, v: np.ndarray) -> np.ndarray:
-    colours = np.einsum("nc,nck->nk", np.stack([1 - u - v, u, v], 1), surface.paint[faces])
+    weights = np.stack([1 - u - v, u, v], 1)
+    colours: np.ndarray = np.einsum("nc,nck->nk", weights, surface.colours[faces])
     used = surface.texture[faces]
     for index in np.unique(used[used >= 0]):
         texture, chosen = surface.textures[index], used == index
         height, width, _ = texture.shape
-        columns = np.floor(colours[chosen, 0] * width).astype(np.int64) % width
-        rows = np.floor((1 - colours[chosen, 1]) * height).astype(np.int64) % height
-        colours[chosen] = texture[rows, columns] / 255
+        across, up = np.einsum("nc,nck->kn", weights[chosen], surface.uv[faces[chosen]])
+        columns = np.floor(across * width).astype(np.int64) % width
+        rows = np.floor((1 - up) * height).astype(np.int64) % height
+        colours[chosen] *= texture[rows, columns] / 255
     return colours.clip(0, 1)
