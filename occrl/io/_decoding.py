@@ -98,7 +98,8 @@ def _colours(image: Image.Image) -> Image.Image:
     if isinstance(image, TiffImagePlugin.TiffImageFile):
         _load_tiff(image)
         bits = image.tag_v2.get(ExifTags.Base.BitsPerSample, (1,))[0]
-        inverted = image.tag_v2.get(ExifTags.Base.PhotometricInterpretation) == _WHITE_IS_ZERO
+        meaning = image.tag_v2.get(ExifTags.Base.PhotometricInterpretation)
+        inverted = image.info.get("white_is_zero", meaning == _WHITE_IS_ZERO)
     # Pillow's own conversion clips deep grey where it should scale it, and never inverts it.
     if image.mode == "F" or image.mode.startswith("I"):
         image = _from_deep_grey(image, bits, inverted)

@@ -1,7 +1,7 @@
-"""Takes the metadata out of PNG and JPEG files, since Pillow refuses a file if that is odd.
+"""Takes out of an image file the metadata for which Pillow would refuse it.
 
-What bears on the picture, its orientation and its transparent colour, is returned in the form of
-`Image.info`.
+What bears on the picture, such as its orientation and its transparent colour, is returned in the
+form of `Image.info`.
 """
 
 import contextlib
@@ -10,7 +10,7 @@ import struct
 import zlib
 from typing import IO, Any
 
-_PNG, _JPEG = b"\x89PNG\r\n\x1a\n", b"\xff\xd8\xff"
+_PNG, _JPEG, _BIG_ENDIAN_TIFF = b"\x89PNG\r\n\x1a\n", b"\xff\xd8\xff", b"MM\0*"
 _PICTURE_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND", b"acTL", b"fcTL", b"fdAT")
 _ORIENTING_TEXTS = ("XML:com.adobe.xmp", "Raw profile type exif")
 _MOST_TEXT = 2**24
@@ -19,6 +19,11 @@ _GREY, _TRUE_COLOUR = 0, 2
 _METADATA_MARKERS = (*range(0xE1, 0xEE), 0xEF, 0xFE)
 _START_OF_SCAN = 0xDA
 _EXIF, _XMP = b"Exif\0\0", b"http://ns.adobe.com/xap/1.0/\0"
+# Entries of a TIFF's directory, each with one short value.
+_16_BITS, _WHITE_IS_ZERO, _BLACK_IS_ZERO = (
+    struct.pack(">HHIH", tag, 3, 1, value) for tag, value in ((258, 16), (262, 0), (262, 1))
+)
+_ENTRY = 12
 
 
 def split_metadata(file: io.BufferedReader) -> tuple[IO[bytes], dict[Any, Any]]:
@@ -28,6 +33,8 @@ def split_metadata(file: io.BufferedReader) -> tuple[IO[bytes], dict[Any, Any]]:
         return _split_png(file.read())
     if start.startswith(_JPEG):
         return _split_jpeg(file.read())
+    if start.startswith(_BIG_ENDIAN_TIFF):
+        return _split_tiff(file)
     return file, {}
 
 
@@ -86,3 +93,19 @@ def _split_jpeg(content: bytes) -> tuple[IO[bytes], dict[str, Any]]:
         elif segment.startswith(_XMP, 4):
             info.setdefault("xmp", segment[4:])
     return io.BytesIO(picture + content[at:]), info
+
+
+def _split_tiff(file: IO[bytes]) -> tuple[IO[bytes], dict[str, Any]]:
+    """Pillow opens 16 bits with white at 0 only if they are little-endian."""
+    directory = int.from_bytes(file.read(8)[4:])
+    file.seek(directory)
+    count = int.from_bytes(file.read(2))
+    entries = [file.read(_ENTRY)[: len(_16_BITS)] for _ in range(count)]
+    file.seek(0)
+    if _16_BITS not in entries or _WHITE_IS_ZERO not in entries:
+        return file, {}
+    picture = io.BytesIO(file.read())
+    picture.seek(directory + 2 + _ENTRY * entries.index(_WHITE_IS_ZERO))
+    picture.write(_BLACK_IS_ZERO)
+    picture.seek(0)
+    return picture, {"white_is_zero": True}

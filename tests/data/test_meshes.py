@@ -113,6 +113,12 @@ def test_a_face_that_is_turned_away_still_hides_what_is_behind_it(tmp_path):
     assert hue(views_of(tmp_path)[0, 5, 6]) == [0, 0, 1]
 
 
+@pytest.mark.parametrize("name", ["a.STL", "a.off", "a.ply", "a.glb"])
+def test_every_format_gives_the_same_outline(tmp_path, name):
+    trimesh.creation.box([3, 1, 2]).export(tmp_path / name)
+    assert (views_of(tmp_path) < 255).any(axis=3).sum(axis=(1, 2)).tolist() == [48, 32, 48, 32]
+
+
 def encoded(image, kind="PNG"):
     file = io.BytesIO()
     image.save(file, kind)

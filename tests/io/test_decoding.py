@@ -31,7 +31,9 @@ def test_a_tiff_is_turned_once_in_every_orientation(tmp_path, mode, compression)
             assert grey_of(opened) == grey_of(opened) == expected
 
 
-@pytest.mark.parametrize("values", [GREY * np.uint16(257), GREY / np.float32(255)])
+@pytest.mark.parametrize(
+    "values", [GREY * np.uint16(257), (GREY * np.uint16(256)).astype(">u2"), GREY / np.float32(255)]
+)
 def test_white_is_zero_at_any_depth(tmp_path, values):
     Image.fromarray(values).save(tmp_path / "a.tif", tiffinfo={262: 0})
     assert grey_of(tmp_path / "a.tif") == (255 - GREY).tolist()
