@@ -1,8 +1,6 @@
-"""Runs a module whose layers are all as it built them through the one fused op."""
+"""Runs a `SlotAttention` whose layers are all as it built them through the one fused op."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -19,9 +17,6 @@ from occrl.attention._routing import (
 )
 from occrl.attention._whole import bind_slots
 
-if TYPE_CHECKING:
-    from occrl.attention._module import SlotAttention
-
 _KINDS: dict[str, Kind | tuple[Kind, ...]] = {
     "norm_inputs": nn.LayerNorm,
     "norm_slots": nn.LayerNorm,
@@ -34,7 +29,7 @@ _KINDS: dict[str, Kind | tuple[Kind, ...]] = {
 
 
 def bind_if_unchanged(
-    module: SlotAttention, inputs: Tensor, slots: Tensor, mask: Tensor | None, maps: bool
+    module: Any, inputs: Tensor, slots: Tensor, mask: Tensor | None, maps: bool
 ) -> tuple[Tensor, Tensor] | None:
     """The slots and, if `maps`, the attention; or None if the layers have to be called."""
     if module.dim > MAX_FUSED_DIM or not is_fusable(slots.shape[1], inputs, inputs):

@@ -17,7 +17,7 @@ except ImportError as error:
         "Python starts inside it: start Python elsewhere, or install with `pip install -e .`."
     ) from error
 
-__all__ = ["PACKAGE", "core", "describe", "thread_limit"]
+__all__ = ["PACKAGE", "core", "thread_limit"]
 
 _MAX_THREADS = 256
 
@@ -47,24 +47,3 @@ def thread_limit(threads: int | None) -> int:
     if operator.index(threads) < 1:
         raise ValueError(f"threads must be at least 1, or None for the default; got {threads}")
     return min(operator.index(threads), _MAX_THREADS)
-
-
-def describe() -> dict[str, str]:
-    """What is active, for `occrl info`."""
-    return {
-        "instruction set": core.active_isa().name,
-        "matcher threads": str(_DEFAULT_THREADS or core.available_processors()),
-        "CUDA matchers": core.CUDA_BUILD or "not built, so GPU costs are matched on the CPU",
-        **_describe_gpus(),
-    }
-
-
-def _describe_gpus() -> dict[str, str]:
-    import torch
-
-    from ._cuda import obstacle
-
-    return {
-        f"matching on GPU {index}": f"no: {obstacle(index)}" if obstacle(index) else "yes"
-        for index in range(torch.cuda.device_count())
-    }

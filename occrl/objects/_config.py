@@ -7,8 +7,10 @@ from typing import Literal
 
 from occrl.config import require_between, require_few_pixels
 from occrl.data import PairDataConfig, SceneConfig
-from occrl.objects.networks._decoders import UPSAMPLING
 from occrl.training import TrainConfig
+
+UPSAMPLINGS = 3
+"""How often the full-size decoder doubles its side."""
 
 WITHOUT_ADDITIONS = {
     "model.seeding": False,
@@ -77,7 +79,7 @@ class ModelConfig:
     @property
     def size_step(self) -> int:
         """The images' side must be a multiple of this."""
-        return UPSAMPLING if self.architecture == "paper" else self.patch
+        return 2**UPSAMPLINGS if self.architecture == "paper" else self.patch
 
 
 @dataclass(frozen=True)

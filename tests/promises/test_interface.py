@@ -10,7 +10,9 @@ from pathlib import Path
 import pytest
 
 HERE = Path(__file__).parent
-each_release = pytest.mark.parametrize("release", HERE.glob("*.json"), ids=lambda path: path.stem)
+each_release = pytest.mark.parametrize(
+    "release", sorted(HERE.glob("*.json")), ids=lambda path: path.stem
+)
 
 
 @pytest.fixture(scope="module")

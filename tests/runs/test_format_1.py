@@ -18,11 +18,11 @@ def arrays(name):
         return dict(file)
 
 
-@pytest.mark.parametrize("preset", ["balls", "convnet", "pairs", "groups"])
+@pytest.mark.parametrize("preset", ["balls", "convnet", "digits", "pairs", "groups"])
 def test_an_old_run_encodes_scores_and_resumes_as_it_did(preset, tmp_path):
     run = shutil.copytree(FIXTURES / preset, tmp_path / preset)
     data = arrays(preset) if preset in ("pairs", "groups") else None
-    expected = arrays("encoded")
+    expected = arrays("encoded") | arrays("encoded-digits")
 
     def encoded():
         found = occrl.load(run).encode(arrays("pairs")["before"][:3])
@@ -30,7 +30,7 @@ def test_an_old_run_encodes_scores_and_resumes_as_it_did(preset, tmp_path):
 
     np.testing.assert_allclose(encoded(), expected[preset], atol=1e-4)
     recorded = json.loads((run / "metrics.json").read_text())
-    score = "swap_error" if preset == "groups" else "latent_error"
+    score = "swap_error" if preset in ("digits", "groups") else "latent_error"
     assert evaluate(run, data=data)[score] == pytest.approx(recorded[score], rel=0.01)
     occrl.train(run / "config.toml", data=data, overrides={"train.steps": 4}, resume=True)
     assert json.loads((run / "metrics.json").read_text())["steps"] == 4

@@ -3,23 +3,20 @@
 from __future__ import annotations
 
 import operator
-import warnings
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from .._arrays import is_plain, is_tensor, plain_costs, real_array
-from .._backend import core, thread_limit
-from .._errors import avoids, unsolvable, which_problem
+from .._backend import thread_limit
+from .._errors import avoids
+from ._host import check_shape, match_into, relax_into
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from ..._core import Source, Target
 
 DEFAULT_MAX_NODES = 100_000
-MAX_SLOTS = core.MAX_SLOTS
 
 
 class DoubleMatch(NamedTuple):
@@ -151,72 +148,3 @@ def _restore(origins: NDArray[Any] | None, *totals: NDArray[Any]) -> None:
 def result_dtype(dtype: np.dtype[Any]) -> type[np.floating[Any]]:
     """float32 for the narrower floats, and float64 for every other real dtype."""
     return np.float32 if dtype.kind == "f" and dtype.itemsize < 8 else np.float64
-
-
-def check_shape(shape: Sequence[int]) -> None:
-    """Refuses what the kernels cannot take."""
-    if len(shape) < 3:
-        raise ValueError(
-            f"expected costs of shape [..., mechanisms, sources, targets], got {tuple(shape)}"
-        )
-    mechanisms, sources, targets = shape[-3:]
-    if sources > MAX_SLOTS or targets > MAX_SLOTS:
-        raise ValueError(
-            f"double matching takes at most {MAX_SLOTS} slots in each frame, "
-            f"got {sources} and {targets}"
-        )
-    if mechanisms > sources or mechanisms > targets:
-        raise ValueError(
-            f"each mechanism needs a slot of its own in both frames, got {mechanisms} mechanisms "
-            f"for {sources} and {targets} slots"
-        )
-
-
-def match_into(
-    outputs: Sequence[Target],
-    cost: Source,
-    shape: Sequence[int],
-    wide: bool,
-    exact: bool,
-    max_nodes: int,
-    avoid: bool,
-    threads: int,
-) -> None:
-    """Fills the fields of a DoubleMatch, whose floats are float64 if `wide`."""
-    source, target, total, lower_bound = outputs
-    failure, unproved = core.double_matching(
-        cost, wide, source, target, total, lower_bound, exact, max_nodes, avoid, threads
-    )
-    if failure is not None:
-        status, index = failure
-        if status != core.Status.out_of_nodes:
-            raise unsolvable(status, index, shape[:-3])
-        raise RuntimeError(
-            f"no matching of finite cost was found within max_nodes={max_nodes}"
-            f"{which_problem(index, shape[:-3])}; raise max_nodes, or forbid fewer cells"
-        )
-    if unproved and not avoid:
-        warnings.warn(
-            f"max_nodes={max_nodes} ran out before optimality was proved for {unproved} "
-            "problem(s); each has the best matching found, and its lower_bound",
-            RuntimeWarning,
-            stacklevel=4,
-        )
-
-
-def relax_into(
-    outputs: Sequence[Target],
-    cost: Source,
-    shape: Sequence[int],
-    wide: bool,
-    avoid: bool,
-    threads: int,
-) -> None:
-    """Fills the fields of a Relaxation, which are float64 if `wide`."""
-    weights, total = outputs
-    failure = core.relaxed_double_matching(cost, wide, weights, total, avoid, threads)
-    if failure is not None:
-        status, index = failure
-        if status != core.Status.out_of_nodes:
-            raise unsolvable(status, index, shape[:-3])
-        raise RuntimeError(f"the simplex reached its pivot limit{which_problem(index, shape[:-3])}")

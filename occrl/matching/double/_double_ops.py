@@ -10,7 +10,7 @@ from .. import _cuda
 from .._backend import PACKAGE
 from .._tensors import needs_dispatch, on_host, real_tensor, tensor_threads, view
 from . import _cuda_double
-from ._double import check_shape, match_into, relax_into
+from ._host import check_shape, match_into, relax_into
 
 MatchFields = tuple[Tensor, Tensor, Tensor, Tensor]
 

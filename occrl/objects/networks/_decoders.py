@@ -9,11 +9,10 @@ from typing import NamedTuple, cast
 import torch
 from torch import Tensor, nn
 
+from occrl.objects._config import UPSAMPLINGS
 from occrl.objects.networks._attention import Places
 from occrl.objects.networks._geometry import Index, position_basis, select_pixels
 
-_UPSAMPLINGS = 3
-UPSAMPLING = 2**_UPSAMPLINGS
 """How many times larger the image is than the grid that `ConvolutionalDecoder` starts from."""
 # An object spans a small part of the image, and the decoder must resolve its inside.
 _ZOOM = 10.0
@@ -73,10 +72,10 @@ class ConvolutionalDecoder(nn.Module):
 
     def __init__(self, width: int, channels: int, side: int) -> None:
         super().__init__()
-        self.register_buffer("grid", position_basis(side // UPSAMPLING)[:2], persistent=False)
+        self.register_buffer("grid", position_basis(side // 2**UPSAMPLINGS)[:2], persistent=False)
         self.embed_position = nn.Conv2d(2, width, 1)
         layers: list[nn.Module] = []
-        for _ in range(_UPSAMPLINGS):
+        for _ in range(UPSAMPLINGS):
             layers += [nn.ConvTranspose2d(width, width, 5, 2, 2, output_padding=1), nn.ReLU()]
         self.layers = nn.Sequential(
             *layers,
