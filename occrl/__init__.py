@@ -12,7 +12,7 @@ from occrl.matching import (
 )
 
 if TYPE_CHECKING:
-    from occrl.experiments import load, train
+    from occrl.runs import load, train
 
 __all__ = [
     "double_matching",

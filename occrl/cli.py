@@ -1,14 +1,18 @@
 """The command line. Each command imports what it needs, so `--help` does not wait for torch."""
 
+import io
 import json
+import os
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Annotated
 
 import typer
+
+from occrl._spinning import limit_spinning_from_start
 
 __all__ = ["main"]
 
@@ -32,7 +36,9 @@ def _plain_errors() -> Iterator[None]:
     try:
         yield
     except TrainingInterrupted as interruption:
-        typer.echo(f"Interrupted: {interruption}", err=True)
+        # The interruption may be that nobody is reading any more.
+        with suppress(OSError):
+            typer.echo(f"Interrupted: {interruption}", err=True)
         raise typer.Exit(128 + interruption.signal) from None
     except (ValueError, OSError, TrainingDivergedError, MissingExtraError) as error:
         typer.echo(f"Error: {error}", err=True)
@@ -50,8 +56,12 @@ def _plain_errors() -> Iterator[None]:
 @app.command()
 def train(
     source: Annotated[
-        str, typer.Argument(metavar="PRESET|FILE.toml", help="What to train; see `occrl info`.")
-    ] = "balls",
+        str | None,
+        typer.Argument(
+            metavar="PRESET|FILE.toml",
+            help="What to train; see `occrl info`. By default balls, or the resumed run's preset.",
+        ),
+    ] = None,
     data: Data = None,
     out: Annotated[
         Path | None, typer.Option(help="The run folder. By default, a new one under runs/.")
@@ -199,4 +209,19 @@ def check() -> None:
 
 def main() -> None:
     """Run the `occrl` command."""
-    app(prog_name="occrl")
+    limit_spinning_from_start()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A path need not be text in the terminal's encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        app(prog_name="occrl")
+    finally:
+        _drop_unwritable_errors()
+
+
+def _drop_unwritable_errors() -> None:
+    """Keep the exit status, which Python replaces with 120 if its last flush fails."""
+    try:
+        print(end="", file=sys.stderr, flush=True)
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())

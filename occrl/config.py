@@ -5,6 +5,7 @@ import difflib
 import math
 import numbers
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
@@ -155,6 +156,15 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 def _count_values(table: Mapping[str, Any]) -> int:
     return sum(_count_values(each) if isinstance(each, Mapping) else 1 for each in table.values())
+
+
+def require_unicode(config: Any) -> None:
+    """Refuse text that TOML cannot hold, such as a path whose bytes are not UTF-8."""
+    for key, value in settings_of(config).items():
+        if isinstance(value, str) and re.search("[\ud800-\udfff]", value):
+            raise ValueError(
+                f"{key} = {value!r} is not UTF-8 text, so config.toml cannot record it; rename it"
+            )
 
 
 def to_toml(preset: str, config: Any) -> str:

@@ -9,8 +9,9 @@ from typing import Any, BinaryIO, TypeAlias
 
 import numpy as np
 
-from occrl.io import MOST_BYTES, ImageReader, Store, counted, images_at, replacing, write_npz
-from occrl.runs._runs import load, require_new_output
+from occrl.io import MOST_BYTES, ImageReader, Store, counted, replacing, write_npz
+from occrl.runs._outputs import require_apart_from_data, sources_apart_from
+from occrl.runs._runs import load
 from occrl.training import Export
 
 Columns: TypeAlias = dict[str, np.ndarray]
@@ -25,8 +26,8 @@ def encode_files(run: Path, images: Path, out: Path, *, masks: bool, seed: int) 
     if kind not in (".npz", ".csv"):
         raise ValueError(f"--out must end in .npz or .csv, got {out}")
     model = load(run)
-    require_new_output(out, model, images)
-    sources = images_at(images)
+    require_apart_from_data(out, model)
+    sources = sources_apart_from(out, images)
     export = model.export()
     reader = ImageReader(export.image_size, background=export.background)
     for index, each in enumerate(counted(sources)):

@@ -2,23 +2,23 @@
 
 import contextlib
 import dataclasses
-import itertools
 import os
 import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from occrl.config import override, settings_of, to_toml
+from occrl._spinning import limited_spinning
+from occrl.config import override, require_unicode, settings_of, to_toml
 from occrl.io import InMemory, write_atomically
 from occrl.report import Headline, Report, Section, curves
-from occrl.runs._registry import PRESETS, Config, Source, recipe_of, resolve
+from occrl.runs._folders import claim_folder, folder_to_resume
+from occrl.runs._registry import DEFAULT_PRESET, PRESETS, Config, Source, recipe_of, resolve
 from occrl.training import Learner, Model, Outcome, RunFolder, fit, launch, on_first_process
 
 PathLike = str | os.PathLike[str]
 Data = PathLike | InMemory
 
-_RUNS = Path("runs")
 # These may differ between a run and its continuation.
 _ADJUSTABLE = (
     "train.steps",
@@ -61,7 +61,8 @@ def train(
         resume: continue the run in `out` with its own settings, or start it if there is none.
 
     Raises:
-        occrl.training.TrainingInterrupted: on SIGINT or SIGTERM, once the run is saved.
+        occrl.training.TrainingInterrupted: on SIGINT, SIGTERM, SIGHUP or a closed output pipe,
+            once the run is saved.
         occrl.training.TrainingDivergedError: if a loss is not finite.
     """
     return carry_out(preset_or_config, data, out, seed, overrides, resume).model
@@ -91,49 +92,59 @@ def evaluate(run: PathLike, *, data: Data | None = None) -> dict[str, Any]:
     return recipe_of(config).evaluate(method)
 
 
+@limited_spinning()
 def carry_out(
-    source: Source,
+    source: Source | None,
     data: Data | None,
     out: PathLike | None,
     seed: int | None,
     overrides: Mapping[str, Any] | None,
     resume: bool,
 ) -> Finished:
-    """Do the work of `train`."""
+    """Do the work of `train`. With no source, a resumed run keeps its own preset."""
+    run = None if out is None else RunFolder(out)
+    if source is None:
+        source = DEFAULT_PRESET
+        if resume and run and run.config.exists():
+            source = resolve(run.config)[0]
     preset, config = resolve(source)
     changes = {**(overrides or {}), **({} if seed is None else {"seed": seed})}
     changes |= _data_settings(config, data)
     config = override(config, changes)
-    run = _choose_folder(source, preset, out, resume)
-    saved = resolve(run.config) if resume and run.config.exists() else None
-    if saved:
-        config = _continuation(run, source, config, saved, changes)
-    else:
+    require_unicode(config)
+    if resume and not run:
+        run = folder_to_resume(source, preset)
+    saved = None
+    if resume and run and run.config.exists():
+        preset, saved = resolve(run.config)
+        config = _continuation(run, source, config, (preset, saved), changes)
+    elif run:
         # Reading the data can take long, so this is asked before as well as after.
         run.require_free()
     method = _build(config, data)
     config = method.config
-    if saved:
-        _require_same_run(run, saved[1], config)
+    if run and saved:
+        _require_same_run(run, saved, config)
+    settings = to_toml(preset, config)
     # Joining waits for every process, so all have looked at the folder before one writes to it.
     fabric = launch(config.train)
-    settings = to_toml(saved[0] if saved else preset, config)
+    folder = run or RunFolder(on_first_process(fabric, lambda: claim_folder(preset)))
     with contextlib.ExitStack() as stack:
 
         def prepare() -> None:
-            stack.enter_context(run.lock())
+            stack.enter_context(folder.lock())
             if saved:
-                run.reopen(settings, config.train.steps)
+                folder.reopen(settings, config.train.steps)
             else:
-                run.create(settings)
+                folder.create(settings)
             for note in method.notes:
                 print(f"Note: {note}", file=sys.stderr)
 
         on_first_process(fabric, prepare)
-        outcome = fit(fabric, method, config.train, run, config.seed)
+        outcome = fit(fabric, method, config.train, folder, config.seed)
         method.module.eval()
-        report = _publish(method, outcome, run, settings) if fabric.is_global_zero else None
-    return Finished(method.model, run, report)
+        report = _publish(method, outcome, folder, settings) if fabric.is_global_zero else None
+    return Finished(method.model, folder, report)
 
 
 def _takes_data(config: Config) -> bool:
@@ -163,23 +174,6 @@ def _build(config: Config, data: Data | None, *, scoring: bool = False) -> Learn
     return build(config, None if isinstance(data, str | os.PathLike) else data, scoring=scoring)
 
 
-def _choose_folder(source: Source, preset: str, out: PathLike | None, resume: bool) -> RunFolder:
-    if out is not None:
-        return RunFolder(out)
-    if resume and isinstance(source, str | os.PathLike):
-        beside = RunFolder(Path(source).expanduser().parent)
-        started = beside.lock_file.exists() or beside.checkpoint.exists()
-        if Path(source).name == beside.config.name and started:
-            return beside
-    numbered = (_RUNS / f"{preset}-{number}" for number in itertools.count(2))
-    latest = _RUNS / preset
-    for path in itertools.chain([latest], numbered):
-        if not path.exists():
-            break
-        latest = path
-    return RunFolder(latest if resume else path)
-
-
 def _continuation(
     run: RunFolder,
     source: Source,
@@ -191,20 +185,16 @@ def _continuation(
     preset, config = saved
     if type(config) is not type(requested):
         raise ValueError(f"cannot resume {run.path} with another method: it is a run of {preset}")
-    # A preset's name asks for nothing in particular, whereas a file or an object is complete.
-    named = isinstance(source, str) and source in PRESETS
-    return override(config, changes) if named else requested
+    # A file or an object is complete, whereas a preset's name leaves the run its own settings.
+    if not (isinstance(source, str) and source in PRESETS):
+        return requested
+    if source != preset:
+        raise ValueError(f"cannot resume {run.path} as {source}: it is a run of {preset}")
+    return override(config, changes)
 
 
 def _signature(config: Config) -> str:
     return settings_of(config).get("data.signature", "")
-
-
-def require_new_output(out: Path, model: Model, *inputs: Path) -> None:
-    """Refuse to write a result over what it is made from, or over the model's training data."""
-    own_data = Path(settings_of(model.config).get("data.path", ""))
-    if out.resolve() in [each.resolve() for each in (*inputs, own_data)]:
-        raise ValueError(f"{out} is also an input, or the run's data; choose another --out")
 
 
 def _require_same_run(run: RunFolder, saved: Config, config: Config) -> None:
@@ -250,4 +240,11 @@ def _open(path: PathLike) -> tuple[RunFolder, Config]:
 def _restore(model: Model, run: RunFolder) -> Model:
     run.load_weights(model.module)
     model.module.eval()
+    finished, steps = run.finished_steps(), model.config.train.steps
+    if finished not in (None, steps):
+        print(
+            f"Warning: {run.path} was extended to {steps} steps but has not finished, so its "
+            f"weights may still be those of step {finished}; finish it with {run.resume_command}",
+            file=sys.stderr,
+        )
     return model

@@ -5,9 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from occrl.io import images_at, write_atomically
+from occrl.io import write_atomically
+from occrl.runs._outputs import require_apart_from_data, sources_apart_from
 from occrl.runs._registry import recipe_of
-from occrl.runs._runs import load, require_new_output
+from occrl.runs._runs import load
 
 _MOST_TILES = 10_000
 
@@ -21,8 +22,8 @@ def transfer_files(run: Path, varying: Path, common: Path, out: Path) -> None:
     transfer_png = recipe_of(model.config).transfer_png
     if transfer_png is None:
         raise ValueError(f"{run} is an object-centric model, which has no factors to transfer")
-    require_new_output(out, model, varying, common)
-    sources = images_at(varying), images_at(common)
+    sources = sources_apart_from(out, varying), sources_apart_from(out, common)
+    require_apart_from_data(out, model)
     buffer = io.BytesIO()
     if kind == ".npy":
         np.save(buffer, model.transfer(*sources))

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import IO, Any, TypeAlias, cast
 
 from rich.console import Console
 from rich.progress import (
@@ -23,11 +23,37 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 
 from occrl.io import write_atomically
 from occrl.training._run import RunFolder
+from occrl.training._signals import stop_as_on
 
 History: TypeAlias = list[dict[str, float]]
 """Rows of the log. Each has a `step`; losses are named `loss/...`, scores `validation/...`."""
 
 _LINES = 20
+# Windows has no such signal, but its pipes break too.
+_SIGPIPE = 13
+
+
+class _Output:
+    """A stream whose failure does not cost the run. If its reader has gone, the run stops."""
+
+    def __init__(self, stream: IO[str]) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        try:
+            self._stream.write(text)
+            self._stream.flush()
+        except BrokenPipeError:
+            stop_as_on(_SIGPIPE)
+        except OSError:
+            pass  # A dropped terminal sends SIGHUP, unless the run was meant to outlive it.
+        return len(text)
+
+    def flush(self) -> None:
+        """Each write has done it."""
 
 
 class _Board:
@@ -78,7 +104,8 @@ class Monitor:
 @contextmanager
 def monitor(run: RunFolder, start: int, steps: int) -> Iterator[Monitor]:
     """Watch a run that has `start` of its `steps` behind it."""
-    console = Console(stderr=True, highlight=False)
+    output = _Output(Console(stderr=True).file)
+    console = Console(file=cast(IO[str], output), highlight=False)
     progress = Progress(
         BarColumn(bar_width=None),
         MofNCompleteColumn(),

@@ -22,6 +22,11 @@ def launch(config: TrainConfig) -> Fabric:
     # Fabric insists that devices times nodes is torchrun's world size.
     devices = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     world_size = int(os.environ.get("WORLD_SIZE", 1)) if "LOCAL_WORLD_SIZE" in os.environ else 1
+    if on_gpu and devices > (gpus := torch.cuda.device_count()):
+        raise ValueError(
+            f"each of this host's {devices} processes needs its own GPU, but torch finds {gpus}; "
+            f"pass --nproc-per-node {gpus} to torchrun, or set train.accelerator=cpu"
+        )
     fabric = Fabric(
         accelerator="cuda" if on_gpu else "cpu",
         strategy="ddp" if world_size > 1 else "auto",

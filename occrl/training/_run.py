@@ -4,6 +4,7 @@ import io
 import json
 import os
 import pickle
+import shlex
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -30,6 +31,7 @@ class RunFolder:
         self.figures = self.path / "figures"
         self.logs = self.path / "logs"
         self.lock_file = self.path / ".lock"
+        self.resume_command = f"`occrl train {shlex.quote(str(self.config))} --resume`"
 
     @contextmanager
     def lock(self) -> Iterator[None]:
@@ -81,7 +83,8 @@ class RunFolder:
             reached = self.load_checkpoint()["step"]
             if reached > steps:
                 raise ValueError(f"{self.path} is at step {reached}, past train.steps = {steps}")
-        elif self.weights.exists():
+        # A run of no steps has never needed a checkpoint.
+        elif self.weights.exists() and self.finished_steps() != 0:
             raise FileNotFoundError(
                 f"cannot resume {self.path}: its {self.checkpoint.name} is gone"
             )
@@ -106,7 +109,7 @@ class RunFolder:
         if not self.weights.exists():
             raise FileNotFoundError(
                 f"{self.path} has no {self.weights.name} yet; finish the run with "
-                f"`occrl train {self.config} --resume`"
+                f"{self.resume_command}"
             )
         try:
             module.load_state_dict(safetensors.torch.load(self.weights.read_bytes()))
@@ -114,6 +117,13 @@ class RunFolder:
             raise ValueError(f"{self.weights} is damaged: {error}") from error
         except RuntimeError as error:
             raise ValueError(f"{self.weights} does not fit the model in {self.config}") from error
+
+    def finished_steps(self) -> int | None:
+        """Return the step at which the run last finished, if its metrics are there to tell."""
+        try:
+            return json.loads(self.metrics.read_bytes())["steps"]
+        except (OSError, ValueError, KeyError, TypeError):
+            return None
 
     def save_metrics(self, metrics: Mapping[str, Any]) -> None:
         write_atomically(self.metrics, json.dumps(metrics, indent=2) + "\n")

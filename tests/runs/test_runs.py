@@ -12,7 +12,6 @@ import occrl
 from occrl.data import SceneGenerator
 from occrl.experiments import evaluate
 from occrl.objects._method import ObjectsMethod
-from occrl.runs._runs import _choose_folder
 from occrl.training import TrainingDivergedError
 
 SMALL = {
@@ -99,15 +98,6 @@ def test_a_crashed_run_resumes_to_the_same_weights(tmp_path, monkeypatch):
 def test_a_diverging_run_stops(tmp_path):
     with pytest.raises(TrainingDivergedError, match="learning_rate"):
         occrl.train("balls", out=tmp_path, overrides=SMALL | {"train.learning_rate": 1e30})
-
-
-def test_default_folders_are_numbered_and_the_last_is_resumed(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    for name in ("balls", "balls-2"):
-        folder = _choose_folder("balls", "balls", None, resume=False).path
-        assert folder.parts == ("runs", name)
-        folder.mkdir(parents=True)
-        assert _choose_folder("balls", "balls", None, resume=True).path == folder
 
 
 def test_damaged_files_are_named(copy):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import pty
 import random
 import resource
 import signal
@@ -24,17 +25,15 @@ def start(own_data, brief):
     """Starts `occrl train`, and returns once it has saved a checkpoint."""
     started = []
 
-    def start(preset, out, steps=10**6):
+    def start(preset, out, steps=10**6, stderr=subprocess.PIPE):
         settings = brief[preset] | {"train.steps": steps, "train.checkpoint_every": 2}
         command = [sys.executable, "-m", "occrl", "train", preset, "--out", out]
         command += ["--data", own_data[preset], *(f"--set={k}={v}" for k, v in settings.items())]
         threads = {"OMP_NUM_THREADS": str(torch.get_num_threads())}
-        process = subprocess.Popen(
-            command, stderr=subprocess.PIPE, text=True, env=os.environ | threads
-        )
+        process = subprocess.Popen(command, stderr=stderr, text=True, env=os.environ | threads)
         started.append(process)
         while not RunFolder(out).checkpoint.exists():
-            assert process.poll() is None, process.stderr.read()
+            assert process.poll() is None, process.stderr and process.stderr.read()
             time.sleep(0.005)
         return process
 
@@ -65,6 +64,16 @@ def test_a_live_run_keeps_others_out_and_saves_on_sigterm(start, tmp_path):
     (line,) = process.communicate()[1].splitlines()
     assert process.returncode == 128 + signal.SIGTERM
     assert f"saved at step {RunFolder(tmp_path).load_checkpoint()['step']};" in line
+
+
+def test_a_run_saves_when_its_terminal_is_dropped(start, tmp_path):
+    window, terminal = pty.openpty()
+    process = start("groups", tmp_path, stderr=terminal)
+    os.close(terminal)
+    os.close(window)
+    process.send_signal(signal.SIGHUP)
+    assert process.wait(timeout=120) == 128 + signal.SIGHUP
+    assert RunFolder(tmp_path).load_checkpoint()["step"] >= 2
 
 
 @pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux")
