@@ -65,7 +65,7 @@ def test_examples_run(page, tmp_path, monkeypatch):
         elif language == "sh":
             for line in filter(None, block.splitlines()):
                 run_command(shlex.split(line, comments=True))
-        elif language != "diff":
+        elif language not in ("diff", "text"):
             (path := tmp_path / f"example.{language}").write_text(block.lstrip())
             {"toml": resolve, "csv": PairTable}[language](path)
 
