@@ -58,8 +58,8 @@ def test_a_loaded_model_finds_the_objects_in_the_offsets_units(trained):
 def test_the_report_is_self_contained(trained):
     page = (trained[1] / "report.html").read_text(encoding="utf-8")
     assert "<h1>R&amp;D é</h1>" in page
-    assert re.findall(r'(?:src|href)="(.{14})', page) == ["data:image/png"] * 4
-    assert len(list((trained[1] / "figures").glob("*.png"))) == 4
+    assert re.findall(r'(?:src|href)="(.{14})', page) == ["data:image/png"] * 5
+    assert len(list((trained[1] / "figures").glob("*.png"))) == 5
 
 
 @pytest.mark.parametrize(
