@@ -13,8 +13,10 @@ import torch
 from occrl.objects import LossConfig, ObjectsConfig, _losses
 from occrl.objects._method import ObjectsMethod
 from occrl.training import TrainConfig
-from occrl.training._loop import fit, launch
+from occrl.training._loop import fit
+from occrl.training._processes import launch
 from occrl.training._run import RunFolder
+from occrl.training._stepper import Stepper
 
 TRAIN = TrainConfig(steps=200, validate_every=0, accelerator="cpu")
 
@@ -22,7 +24,7 @@ TRAIN = TrainConfig(steps=200, validate_every=0, accelerator="cpu")
 def seconds_per_step(matcher: str) -> tuple[float, float]:
     """Return the processor time of a step, and of building and solving its matchings."""
     method = ObjectsMethod(ObjectsConfig(loss=LossConfig(matcher=matcher), train=TRAIN))
-    spent = {"step": 0.0, "match_slots": 0.0}
+    spent = {"take": 0.0, "match_slots": 0.0}
 
     def timing(owner: object, name: str) -> Any:
         original = getattr(owner, name)
@@ -38,11 +40,11 @@ def seconds_per_step(matcher: str) -> tuple[float, float]:
 
     with (
         tempfile.TemporaryDirectory() as folder,
-        timing(method, "step"),
+        timing(Stepper, "take"),
         timing(_losses, "match_slots"),
     ):
         fit(launch(TRAIN), method, TRAIN, RunFolder(folder), seed=0)
-    return spent["step"] / TRAIN.steps, spent["match_slots"] / TRAIN.steps
+    return spent["take"] / TRAIN.steps, spent["match_slots"] / TRAIN.steps
 
 
 if __name__ == "__main__":

@@ -20,7 +20,6 @@ from occrl.attention import SlotAttention
 from occrl.objects._config import ModelConfig, ObjectsConfig
 from occrl.objects._method import ObjectsMethod
 from occrl.reference.attention import TextbookSlotAttention
-from occrl.training._loop import Step
 
 Compare = Callable[..., Any]
 
@@ -135,8 +134,8 @@ def training_step(model: ModelConfig, attention: str) -> Call:
         loss.backward()
         optimizers[name].step()
 
-    step = Step(0, np.random.default_rng(0), torch.device("cpu"), update)
-    return lambda: method.step(step)
+    rng = np.random.default_rng(0)
+    return lambda: method.step(method.draw(0, rng), update)
 
 
 @pytest.mark.parametrize("threads", [1], indirect=True)

@@ -27,6 +27,8 @@ assert os.environ["OCCRL_CUDA"] == "off", "nvcc is broken"
     "tests/matching/test_a.py": "import pytest\n@pytest.mark.gpu\ndef test_wrong(): assert 0",
     "tests/detection/test_b.py": "import pytest\n@pytest.mark.gpu\ndef test_right(): pass",
     "tests/attention/test_c.py": "import pytest\n@pytest.mark.gpu\ndef test_no(): pytest.skip()",
+    "tests/training/test_d.py": "import pytest\n@pytest.mark.gpu\ndef test_graphed(): pass",
+    "benchmarks/test_cuda_training.py": "def test_balls(): pass",
     "benchmarks/test_cuda.py": """
 import os, pathlib, signal, time
 def test_fails_first(): raise ValueError("the planted cause")
@@ -81,9 +83,11 @@ def test_no_failure_hides_another_stage(tmp_path, monkeypatch, pytestconfig):
         ["matchers", "FAILED: exit status 1", "1 failed, 1 passed"],
         ["attention", "FAILED: no test ran", "1 skipped"],
         ["attention-peers", "passed", "1 passed"],
+        ["training", "passed", "1 passed"],
         ["memcheck", "FAILED: exit status 127", ""],
         ["racecheck", "FAILED: exit status 127", ""],
         ["matcher-times", "FAILED: out of time", "1 failed, 1 unfinished"],
+        ["training-times", "passed", "1 passed"],
         ["attention-times", "passed; 1 of its targets **missed**", "1 passed"],
     ]
     for text in (

@@ -18,7 +18,8 @@ from stages import Result, Stage, run_together
 HERE = Path(__file__).resolve().parent
 WORK = Path("build/gpu-check")
 # When each phase must end, in seconds from the start. What one leaves over goes to the next.
-BUILT, BUILT_WITHOUT_CUDA, TESTED, MATCHERS_TIMED, ATTENTION_TIMED = 180, 240, 310, 365, 468
+BUILT, BUILT_WITHOUT_CUDA, TESTED = 180, 240, 310
+MATCHERS_TIMED, TRAINING_TIMED, ATTENTION_TIMED = 365, 390, 468
 LOG_LINES = 200
 
 PYTEST = [sys.executable, "-m", "pytest", "--quiet", "--tb=short", "-p", "no:cacheprovider"]
@@ -119,11 +120,13 @@ def check(path: Path, rehearse: bool, started: float) -> bool:
         in_parallel("matchers", 4, "-m", "gpu", "tests/matching", "tests/detection"),
         in_parallel("attention", 6, "-m", "gpu", "tests/attention"),
         in_parallel("attention-peers", 4, f"{ATTENTION_BENCHMARKS}::test_contenders_agree"),
+        in_parallel("training", 4, "-m", "gpu", "tests/training"),
         sanitized("memcheck"),
         sanitized("racecheck"),
     )
     # Each of these has the GPU to itself.
     phase(MATCHERS_TIMED, timed("matcher-times", "benchmarks/test_cuda.py"))
+    phase(TRAINING_TIMED, timed("training-times", "benchmarks/test_cuda_training.py"))
     phase(ATTENTION_TIMED, timed("attention-times", f"{ATTENTION_BENCHMARKS}::test_times"))
     return all(result.passed for result in results)
 

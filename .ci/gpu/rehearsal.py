@@ -1,7 +1,8 @@
 """A pytest plugin that lets the GPU check's commands run without a GPU.
 
-Of the tests, the first of each folder that runs on the emulator or in Triton's interpreter takes
-the marker `gpu`. The benchmarks all run on the CPU, with small shapes and a fake `torch.cuda`.
+Of the tests, the first of each folder that runs on the emulator, in Triton's interpreter or on the
+stand-in for CUDA graphs takes the marker `gpu`. The benchmarks all run on the CPU, with small
+shapes and a fake `torch.cuda`.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence

@@ -28,6 +28,12 @@ class Counterparts(nn.Module):
     def __init__(self, count: int) -> None:
         super().__init__()
         self.register_buffer("rows", torch.zeros(count, 2, dtype=torch.int64))
+        # Reading the buffer for every draw would wait for the GPU.
+        self._on_host = np.zeros((count, 2), np.int64)
+        self.register_load_state_dict_post_hook(Counterparts._copy_to_host)
+
+    def _copy_to_host(self, *_: object) -> None:
+        self._on_host = self.rows.cpu().numpy()
 
     @torch.no_grad()
     def refresh(
@@ -43,10 +49,11 @@ class Counterparts(nn.Module):
             if len(found) >= len(self.rows):
                 break
         self.rows.copy_(torch.from_numpy(found[: len(self.rows)]))
+        self._copy_to_host()
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Return `[2, count]`: rows, and their counterparts in other groups."""
-        return rng.choice(self.rows.cpu().numpy(), count).T
+        return rng.choice(self._on_host, count).T
 
     def _chain(
         self, network: SplitAutoencoder, data: GroupedImages, rng: np.random.Generator

@@ -12,7 +12,7 @@ from occrl.factors._config import FactorsConfig
 from occrl.factors._counterparts import Counterparts
 from occrl.factors._evaluation import draw_transfers, swap_error, target_errors
 from occrl.factors._model import FactorModel
-from occrl.factors._objectives import Triplets, draw_pairs, draw_triplets, mathieu_step, pair_step
+from occrl.factors._objectives import Terms, draw_pairs, draw_triplets, mathieu_step, pair_step
 from occrl.factors._shortcut import wrong_group_share
 from occrl.factors.networks._autoencoder import SplitAutoencoder, adam, centre_on
 from occrl.factors.networks._discriminators import (
@@ -21,7 +21,7 @@ from occrl.factors.networks._discriminators import (
     StackedDiscriminator,
 )
 from occrl.io import InMemory
-from occrl.training import Step, Stream, seeded_weights, stream
+from occrl.training import Batch, Stream, Update, seeded_weights, stream
 
 _CALIBRATION_IMAGES = 1000
 _VALIDATION_PAIRS = 200
@@ -82,23 +82,39 @@ class FactorsMethod:
         rate = self.config.train.learning_rate
         return {name: adam(self.module[name], rate) for name in ("autoencoder", "discriminator")}
 
-    def step(self, step: Step) -> dict[str, Tensor]:
-        count, recolour = self.config.train.batch_size, self.config.data.recolour
-        pairs = draw_pairs(self.data.train, count, step, recolour=recolour)
-        network, loss = self.model.module, self.config.loss
-        if self.config.model.discriminator == "labels":
-            return mathieu_step(network, self.critic, pairs, loss, step)
-        triplets = self._triplets(step) if loss.has_counterparts(step.index) else None
-        return pair_step(network, self.critic, pairs, loss, step, triplets)
+    def graph_obstacle(self, device: torch.device) -> str:
+        return ""
 
-    def _triplets(self, step: Step) -> Triplets:
+    def draw(self, index: int, rng: np.random.Generator) -> Batch:
+        def noise(rows: int) -> Tensor:
+            shape = rows, self.config.model.varying
+            return torch.from_numpy(rng.standard_normal(shape, np.float32))
+
+        count, loss = self.config.train.batch_size, self.config.loss
+        mathieu = self.config.model.discriminator == "labels"
+        terms = Terms(loss.is_adversarial(index), loss.has_counterparts(index) and not mathieu)
+        tensors = draw_pairs(self.data.train, count, rng, recolour=self.config.data.recolour)
+        if terms.counterparts:
+            tensors |= self._triplets(index, rng)
+        tensors["noise"] = noise(count if mathieu else 2 * count)
+        if terms.counterparts:
+            tensors["counterpart_noise"] = noise(loss.counterparts)
+        if terms.adversarial and mathieu:
+            tensors["prior"] = noise(count)
+        return Batch(tensors, terms)
+
+    def _triplets(self, index: int, rng: np.random.Generator) -> dict[str, Tensor]:
         data, loss = self.data.train, self.config.loss
-        if step.index % loss.counterparts_every == 0:
+        if index % loss.counterparts_every == 0:
             # The same pool in every process, since a checkpoint holds only the first one's.
-            rng = stream(Stream.CALIBRATION, self.config.seed, step.index)
-            self.counterparts.refresh(self.model.module, data, rng)
-        matched = self.counterparts.draw(loss.counterparts, step.rng)
-        return draw_triplets(data, matched, step, recolour=self.config.data.recolour)
+            shared = stream(Stream.CALIBRATION, self.config.seed, index)
+            self.counterparts.refresh(self.model.module, data, shared)
+        matched = self.counterparts.draw(loss.counterparts, rng)
+        return draw_triplets(data, matched, rng, recolour=self.config.data.recolour)
+
+    def step(self, batch: Batch, update: Update) -> dict[str, Tensor]:
+        objective = mathieu_step if self.config.model.discriminator == "labels" else pair_step
+        return objective(self.model.module, self.critic, self.config.loss, batch, update)
 
     def validate(self) -> dict[str, float]:
         data = self.data.validation

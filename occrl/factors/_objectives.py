@@ -1,6 +1,7 @@
 """One training step, for the paper's objective and for that of Mathieu et al."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
@@ -18,9 +19,16 @@ from occrl.factors._losses import (
     squared_error,
     swap_loss,
 )
-from occrl.factors.networks._autoencoder import Features, SplitAutoencoder, to_tensor
+from occrl.factors.networks._autoencoder import Features, SplitAutoencoder, from_bytes
 from occrl.factors.networks._discriminators import MatchingDiscriminator
-from occrl.training import Step
+from occrl.training import Batch, Update
+
+
+class Terms(NamedTuple):
+    """Which of the terms that come and go a step has. It is the batch's variant."""
+
+    adversarial: bool
+    counterparts: bool
 
 
 class Pairs(NamedTuple):
@@ -31,46 +39,47 @@ class Pairs(NamedTuple):
     groups: Tensor
 
 
-class Triplets(NamedTuple):
-    """Images, their counterparts in other groups, and others of their own groups."""
-
-    targets: Tensor
-    counterparts: Tensor
-    partners: Tensor
-
-
-def draw_pairs(data: GroupedImages, count: int, step: Step, *, recolour: bool) -> Pairs:
-    rows = np.stack(data.pairs(count, step.rng))
-    first, second = _images(data, rows, step, recolour)
-    return Pairs(first, second, torch.from_numpy(data.groups[rows[0]]).to(step.device))
+def draw_pairs(
+    data: GroupedImages, count: int, rng: np.random.Generator, *, recolour: bool
+) -> dict[str, Tensor]:
+    """Return the fields of `Pairs`, with the images in uint8."""
+    rows = np.stack(data.pairs(count, rng))
+    first, second = _images(data, rows, rng, recolour)
+    return {"first": first, "second": second, "groups": torch.from_numpy(data.groups[rows[0]])}
 
 
 def draw_triplets(
-    data: GroupedImages, matched: np.ndarray, step: Step, *, recolour: bool
-) -> Triplets:
-    """Complete the rows `[2, N]` of images and their counterparts."""
-    rows, counterparts = matched
-    partners = data.draw(data.groups[rows], step.rng)
-    targets, others = _images(data, np.stack([rows, partners]), step, recolour)
-    return Triplets(targets, _images(data, counterparts[None], step, recolour)[0], others)
+    data: GroupedImages, matched: np.ndarray, rng: np.random.Generator, *, recolour: bool
+) -> dict[str, Tensor]:
+    """Return images, their counterparts in other groups, and partners from their own, in uint8.
+
+    `matched` holds the rows `[2, N]` of the first two.
+    """
+    rows, others = matched
+    own = np.stack([rows, data.draw(data.groups[rows], rng)])
+    targets, partners = _images(data, own, rng, recolour)
+    (counterparts,) = _images(data, others[None], rng, recolour)
+    return {"targets": targets, "counterparts": counterparts, "partners": partners}
 
 
-def _images(data: GroupedImages, rows: np.ndarray, step: Step, recolour: bool) -> list[Tensor]:
+def _images(
+    data: GroupedImages, rows: np.ndarray, rng: np.random.Generator, recolour: bool
+) -> list[Tensor]:
     """Return a batch for each row of `rows`. Images in one column are recoloured alike."""
     pixels = data.images[rows]
     if recolour:
         for column in pixels.swapaxes(0, 1):
-            column[:] = column[..., step.rng.permutation(column.shape[-1])]
-    return [to_tensor(each, step.device) for each in pixels]
+            column[:] = column[..., rng.permutation(column.shape[-1])]
+    return [torch.from_numpy(each.copy()) for each in pixels]
+
+
+def _pairs(drawn: Mapping[str, Tensor]) -> Pairs:
+    return Pairs(from_bytes(drawn["first"]), from_bytes(drawn["second"]), drawn["groups"])
 
 
 def third_of_triplet(rows: Tensor) -> Tensor:
     """x₃ of equation 5. Pairs are independent, so a neighbour's image serves, already encoded."""
     return rows.roll(1, dims=0)
-
-
-def _noise(like: Tensor, step: Step) -> Tensor:
-    return torch.from_numpy(step.rng.standard_normal(like.shape, np.float32)).to(step.device)
 
 
 def _draw_fakes(network: SplitAutoencoder, varying: Tensor, common: Tensor) -> Tensor:
@@ -80,45 +89,45 @@ def _draw_fakes(network: SplitAutoencoder, varying: Tensor, common: Tensor) -> T
 
 
 def pair_step(
-    network: SplitAutoencoder,
-    critic: nn.Module,
-    pairs: Pairs,
-    config: LossConfig,
-    step: Step,
-    triplets: Triplets | None = None,
+    network: SplitAutoencoder, critic: nn.Module, config: LossConfig, batch: Batch, update: Update
 ) -> dict[str, Tensor]:
     """Take a step up equation 8 with the discriminator, then one down it with the autoencoder."""
+    pairs, terms = _pairs(batch.tensors), cast(Terms, batch.variant)
     clean, common = network.encode(torch.cat([pairs.first, pairs.second]))
-    varying = clean + config.varying_noise * _noise(clean, step)
+    varying = clean + config.varying_noise * batch.tensors["noise"]
     of_first, of_second = map(Features, varying.chunk(2), common.chunk(2))
     losses = {"swap": swap_loss(network.decode, pairs.first, pairs.second, of_first, of_second)}
     penalty = config.scale * config.varying_penalty
     total = losses["swap"] + penalty * clean.square().sum() / len(pairs.first)
     if config.leak_penalty > 0:
         total = total + config.scale * config.leak_penalty * leak(*clean.chunk(2))
-    if triplets is not None:
-        losses["counterpart"], length = _counterpart_loss(network, triplets, config, step)
+    if terms.counterparts:
+        losses["counterpart"], length = _counterpart_loss(network, batch.tensors, config)
         total = total + losses["counterpart"] + penalty * length
-    if config.is_adversarial(step.index):
+    if terms.adversarial:
         fake = _draw_fakes(network, third_of_triplet(of_second.varying), of_first.common)
         losses["discriminator"] = _critic_loss(critic, pairs, fake.detach())
-        step.update("discriminator", losses["discriminator"])
+        update("discriminator", losses["discriminator"])
         adversarial = _fooling_loss(critic, pairs, fake, config.non_saturating)
         total = composite_loss(total, adversarial, config.scale * config.adversarial_weight)
         losses["generator"] = adversarial
-    step.update("autoencoder", total)
+    update("autoencoder", total)
     return losses
 
 
 def _counterpart_loss(
-    network: SplitAutoencoder, triplets: Triplets, config: LossConfig, step: Step
+    network: SplitAutoencoder, triplets: Mapping[str, Tensor], config: LossConfig
 ) -> tuple[Tensor, Tensor]:
     """Return the error of a transfer whose target is known, and the squared length it took."""
-    count = len(triplets.targets)
-    varying, common = network.encode(torch.cat([triplets.counterparts, triplets.partners]))
+    targets, *sources = (
+        from_bytes(triplets[name]) for name in ("targets", "counterparts", "partners")
+    )
+    count = len(targets)
+    varying, common = network.encode(torch.cat(sources))
     clean = varying[:count]
-    drawn = network.decode(clean + config.varying_noise * _noise(clean, step), common[count:])
-    return squared_error(drawn, triplets.targets), clean.square().sum() / count
+    noisy = clean + config.varying_noise * triplets["counterpart_noise"]
+    drawn = network.decode(noisy, common[count:])
+    return squared_error(drawn, targets), clean.square().sum() / count
 
 
 def _critic_loss(critic: nn.Module, pairs: Pairs, fake: Tensor) -> Tensor:
@@ -146,13 +155,14 @@ def _fooling_loss(critic: nn.Module, pairs: Pairs, fake: Tensor, non_saturating:
 
 
 def mathieu_step(
-    network: SplitAutoencoder, critic: nn.Module, pairs: Pairs, config: LossConfig, step: Step
+    network: SplitAutoencoder, critic: nn.Module, config: LossConfig, batch: Batch, update: Update
 ) -> dict[str, Tensor]:
     """Take a step of Mathieu et al. (2016): a swapping VAE, and a discriminator given the label."""
+    pairs, terms = _pairs(batch.tensors), cast(Terms, batch.variant)
     count = len(pairs.first)
     (means, common), log_variances = network.posterior(torch.cat([pairs.first, pairs.second]))
     mean, log_variance = means[:count], log_variances[:count]
-    varying = mean + (log_variance / 2).exp() * _noise(mean, step)
+    varying = mean + (log_variance / 2).exp() * batch.tensors["noise"]
     # The first image is redrawn twice: with its own common feature, and with its partner's.
     drawn = network.decode(varying.repeat(2, 1), common)
     losses = {
@@ -160,16 +170,16 @@ def mathieu_step(
         "divergence": prior_divergence(mean, log_variance),
     }
     total = losses["swap"] + config.kl_weight * losses["divergence"]
-    if config.is_adversarial(step.index):
+    if terms.adversarial:
         # Fakes take their varying feature from another image, or from the prior.
-        foreign = torch.cat([third_of_triplet(varying), _noise(mean, step)])
+        foreign = torch.cat([third_of_triplet(varying), batch.tensors["prior"]])
         fake = _draw_fakes(network, foreign, common[:count].repeat(2, 1))
         logits = critic(pairs.groups.repeat(3), torch.cat([pairs.second, fake.detach()]))
         losses["discriminator"] = -adversarial_loss(logits[:count], logits[count:])
-        step.update("discriminator", losses["discriminator"])
+        update("discriminator", losses["discriminator"])
         losses["generator"] = generator_loss(
             critic(pairs.groups.repeat(2), fake), non_saturating=config.non_saturating
         )
         total = composite_loss(total, losses["generator"], config.scale * config.adversarial_weight)
-    step.update("autoencoder", total)
+    update("autoencoder", total)
     return losses

@@ -25,7 +25,7 @@ from occrl.objects.networks._background import median_colour
 from occrl.objects.networks._network import typical_offsets
 from occrl.objects.networks._resnet import resnet18
 from occrl.report import Report, Section
-from occrl.training import Export, Step, Stream, TrainConfig, seeded_weights, stream
+from occrl.training import Batch, Export, Stream, TrainConfig, Update, seeded_weights, stream
 
 _BATCH = 48
 _LEAST_VARIANCE = 0.02
@@ -145,11 +145,17 @@ class ConvNetMethod:
     def optimizers(self) -> dict[str, torch.optim.Optimizer]:
         return {"model": adam(self.module, self.config.train)}
 
-    def step(self, step: Step) -> dict[str, Tensor]:
-        pairs = self.scenes.pairs(self.config.train.batch_size, step.rng, step.device, ordered=True)
+    def graph_obstacle(self, device: torch.device) -> str:
+        return ""
+
+    def draw(self, index: int, rng: np.random.Generator) -> Batch:
+        return Batch(self.scenes.draw_pairs(self.config.train.batch_size, rng, ordered=True))
+
+    def step(self, batch: Batch, update: Update) -> dict[str, Tensor]:
+        pairs = self.scenes.render_pairs(batch.tensors)
         before, after = self.module(torch.cat([pairs.before, pairs.after])).chunk(2)
         loss = offset_loss(before, after, pairs.offsets / self.module.offset_unit)
-        step.update("model", loss)
+        update("model", loss)
         return {"latent": loss}
 
     def validate(self) -> dict[str, float]:

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from occrl.matching import hungarian, match_offsets, same_slot_cost, slot_pair_cost
+from occrl.matching.launching import core, cuda
 
 # The contrast, after the gain, at which a pixel is as likely background as not.
 _FAINT = 0.05
@@ -41,6 +42,15 @@ def match_slots(
         before, after, offsets, method=matcher, extra_cost=extra_cost, on_invalid="avoid"
     )
     return match.source, match.target
+
+
+def matching_obstacle(matcher: str, slots: int, device: torch.device) -> str:
+    """Why `match_slots` would copy its costs from this device to the host; empty if it does not."""
+    if matcher == "exact" and slots > (most := core.CudaKernels.MAX_EXACT_SLOTS):
+        return f"exact matching of over {most} slots runs on the CPU; loss.matcher=lp does not"
+    if matcher != "minimum" and device.type == "cuda" and (cause := cuda.obstacle(device.index)):
+        return f"slots are matched on the CPU, because {cause}"
+    return ""
 
 
 def _sparse_minimum(

@@ -1,6 +1,7 @@
 """The object-centric method, in the form that the training loop takes."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 
 import numpy as np
 import torch
@@ -9,10 +10,11 @@ from torch import Tensor, nn
 from occrl.data import SceneGenerator, ScenePairs
 from occrl.objects._config import ObjectsConfig, PairsConfig
 from occrl.objects._evaluation import Aligned, disentanglement, encode_held_out, held_out_scenes
-from occrl.objects._losses import foreground_loss, latent_loss, total_offset_loss
+from occrl.objects._losses import foreground_loss, latent_loss, matching_obstacle, total_offset_loss
 from occrl.objects._model import ObjectModel
+from occrl.objects.networks._geometry import select_pixels
 from occrl.objects.networks._network import ObjectNetwork, Slots
-from occrl.training import Step, Stream, TrainConfig, seeded_weights, stream
+from occrl.training import Batch, Stream, TrainConfig, Update, seeded_weights, stream
 
 CALIBRATION_PAIRS = 64
 
@@ -29,41 +31,64 @@ class SlotMethod(ABC):
     module: ObjectNetwork
 
     @abstractmethod
-    def draw(self, step: Step) -> ScenePairs:
-        """Return the step's batch."""
+    def draw_pairs(self, rng: np.random.Generator) -> dict[str, Tensor]:
+        """Choose a step's pairs, on the host. They include their `offsets`."""
+
+    @abstractmethod
+    def show_pairs(self, drawn: Mapping[str, Tensor]) -> ScenePairs:
+        """Return the images and offsets of those pairs, on their device."""
 
     def optimizers(self) -> dict[str, torch.optim.Optimizer]:
         return {"model": adam(self.module, self.config.train)}
 
-    def step(self, step: Step) -> dict[str, Tensor]:
-        losses = self.losses(self.draw(step), step.rng)
+    def graph_obstacle(self, device: torch.device) -> str:
+        return matching_obstacle(self.config.loss.matcher, self.module.num_slots, device)
+
+    def draw(self, index: int, rng: np.random.Generator) -> Batch:
+        """The variant is whether the latent loss applies."""
+        pairs, loss = self.draw_pairs(rng), self.config.loss
+        tensors = pairs | self._draw_noise_and_grid(len(pairs["offsets"]), rng)
+        return Batch(tensors, loss.latent_weight > 0 and index >= loss.latent_start)
+
+    def step(self, batch: Batch, update: Update) -> dict[str, Tensor]:
+        losses = self._losses(self.show_pairs(batch.tensors), batch.tensors)
         weights = self.config.loss
         loss = weights.reconstruction_weight * losses["reconstruction"]
         if weights.foreground_weight > 0:
             loss = loss + weights.foreground_weight * losses["foreground"]
-        if weights.latent_weight > 0 and step.index >= weights.latent_start:
+        if batch.variant:
             loss = loss + weights.latent_weight * losses["latent"]
-        step.update("model", loss)
+        update("model", loss)
         return losses
 
     def losses(self, pairs: ScenePairs, rng: np.random.Generator) -> dict[str, Tensor]:
         """Return the unweighted losses of a batch."""
-        images = torch.cat([pairs.before, pairs.after])
-        shape = (len(pairs.before), self.module.num_slots, self.config.model.width)
-        noise = torch.from_numpy(rng.standard_normal(shape, np.float32)).to(images.device)
-        # Equation 5 relies on both frames starting from the same noise.
-        slots = self.module(images, torch.cat([noise, noise]))
+        chosen, device = self._draw_noise_and_grid(len(pairs.before), rng), pairs.before.device
+        return self._losses(pairs, {name: each.to(device) for name, each in chosen.items()})
+
+    def _draw_noise_and_grid(self, count: int, rng: np.random.Generator) -> dict[str, Tensor]:
+        shape = (count, self.module.num_slots, self.config.model.width)
+        chosen = {"noise": torch.from_numpy(rng.standard_normal(shape, np.float32))}
         # A grid at a random phase gives an unbiased estimate of the error over all pixels.
-        stride = self.config.loss.pixel_stride
-        rows, columns = (slice(phase, None, stride) for phase in rng.integers(stride, size=2))
+        if (stride := self.config.loss.pixel_stride) > 1:
+            for name, phase in zip(("rows", "columns"), rng.integers(stride, size=2), strict=True):
+                chosen[name] = torch.arange(phase, self.module.image_size, stride)
+        return chosen
+
+    def _losses(self, pairs: ScenePairs, chosen: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        images = torch.cat([pairs.before, pairs.after])
+        # Equation 5 relies on both frames starting from the same noise.
+        slots = self.module(images, torch.cat([chosen["noise"], chosen["noise"]]))
+        rows, columns = (chosen.get(name, slice(None)) for name in ("rows", "columns"))
         drawn, masks = self.module.decode(slots.vectors, rows, columns)
         images, weight = self.module.level(images), self.module.gain**2
+        wanted = select_pixels(images, rows, columns)
         losses = {
-            "reconstruction": weight * nn.functional.mse_loss(drawn, images[..., rows, columns]),
+            "reconstruction": weight * nn.functional.mse_loss(drawn, wanted),
             "latent": self._latent_loss(slots, pairs.offsets / self.module.offset_unit),
         }
         if self.config.loss.foreground_weight > 0:
-            contrast = weight * self.module.contrast(images)[:, rows, columns]
+            contrast = weight * select_pixels(self.module.contrast(images), rows, columns)
             losses["foreground"] = foreground_loss(masks[:, -1], contrast)
         return losses
 
@@ -107,8 +132,11 @@ class ObjectsMethod(SlotMethod):
         self.module.calibrate(sample.before, sample.offsets)
         self.model = ObjectModel(self.module, config)
 
-    def draw(self, step: Step) -> ScenePairs:
-        return self.scenes.pairs(self.config.train.batch_size, step.rng, step.device)
+    def draw_pairs(self, rng: np.random.Generator) -> dict[str, Tensor]:
+        return self.scenes.draw_pairs(self.config.train.batch_size, rng)
+
+    def show_pairs(self, drawn: Mapping[str, Tensor]) -> ScenePairs:
+        return self.scenes.render_pairs(drawn)
 
     def validate(self) -> dict[str, float]:
         count = self.config.eval.validation_scenes

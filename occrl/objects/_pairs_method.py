@@ -2,9 +2,11 @@
 
 import dataclasses
 from collections import defaultdict
+from collections.abc import Mapping
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from occrl.config import override
 from occrl.data import ScenePairs, load_pairs
@@ -14,7 +16,7 @@ from occrl.objects._method import SlotMethod
 from occrl.objects._model import ObjectModel
 from occrl.objects._pairs_evaluation import observe, score
 from occrl.objects.networks._network import ObjectNetwork
-from occrl.training import Step, Stream, seeded_weights, stream
+from occrl.training import Stream, seeded_weights, stream
 
 _CALIBRATION_IMAGES = 200
 
@@ -70,9 +72,11 @@ class PairsMethod(SlotMethod):
         model.module.calibrate(self.data.batch(sample).before, offsets)
         return model
 
-    def draw(self, step: Step) -> ScenePairs:
-        rows = step.rng.choice(self.data.train, self.config.train.batch_size)
-        return self.data.batch(rows, step.device)
+    def draw_pairs(self, rng: np.random.Generator) -> dict[str, Tensor]:
+        return self.data.pack(rng.choice(self.data.train, self.config.train.batch_size))
+
+    def show_pairs(self, drawn: Mapping[str, Tensor]) -> ScenePairs:
+        return self.data.unpack(drawn)
 
     def validate(self) -> dict[str, float]:
         scores = score(observe(self.model, self.data, self.data.validation), ())

@@ -1,7 +1,8 @@
 """What every method shares: the training loop, random streams and run folders."""
 
 from occrl.training._config import TrainConfig
-from occrl.training._loop import Outcome, Step, TrainingDivergedError, TrainingInterrupted, fit
+from occrl.training._loop import Outcome, TrainingDivergedError, TrainingInterrupted, fit
+from occrl.training._method import Batch, Update
 from occrl.training._processes import launch, on_first_process
 from occrl.training._random import Stream, seeded_weights, stream
 from occrl.training._recipe import Export, Learner, Model, Recipe

@@ -8,7 +8,7 @@ import numpy as np
 from torch import nn
 
 from occrl.report import Report
-from occrl.training._loop import Method
+from occrl.training._method import Method
 
 
 class Export(NamedTuple):

@@ -14,7 +14,6 @@ from occrl.config import override, settings_of
 from occrl.experiments import evaluate, reproduce
 from occrl.factors._method import FactorsMethod
 from occrl.factors._presets import FACTOR_PRESETS, PAPER_OBJECTIVE
-from occrl.training._loop import Step
 
 BRIEF = {"train.steps": 2, "eval.pairs": 16, "eval.images": 24, "eval.classifier_steps": 1}
 DIGITS = (load_digits().images[:20] * 15).astype(np.uint8)
@@ -149,7 +148,7 @@ def test_every_paper_preset_takes_two_steps(preset, data):
         optimizers[name].step()
 
     for index in range(2):
-        losses = method.step(Step(index, np.random.default_rng(index), torch.device("cpu"), update))
+        losses = method.step(method.draw(index, np.random.default_rng(index)), update)
         assert all(loss.isfinite() for loss in losses.values())
     for name, weight in before.items():
         assert not torch.equal(next(method.module[name].parameters()), weight)

@@ -9,7 +9,6 @@ from occrl.objects import ModelConfig, ObjectNetwork, ObjectsConfig
 from occrl.objects._config import WITHOUT_ADDITIONS as SWITCHES
 from occrl.objects._method import ObjectsMethod
 from occrl.objects.networks._geometry import farthest_tokens, position_basis
-from occrl.training._loop import Step
 
 FULL_SIZE = {"model.architecture": "paper", "model.width": 8, "scene.image_size": 16}
 
@@ -56,8 +55,8 @@ def test_the_minimum_refuses_scenes_with_several_offsets():
 def test_the_head_learns_nothing_until_the_latent_loss_starts():
     method, _ = total_loss({"loss.latent_start": 5, "train.batch_size": 2})
     for index in (4, 5):
-        rng, cpu = np.random.default_rng(0), torch.device("cpu")
-        method.step(Step(index, rng, cpu, lambda name, loss: loss.backward()))
+        batch = method.draw(index, np.random.default_rng(0))
+        method.step(batch, lambda name, loss: loss.backward())
         assert (method.module.head[0].weight.grad is None) == (index == 4)
 
 

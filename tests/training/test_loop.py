@@ -8,11 +8,12 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from torch import nn
 
 from occrl.io._atomic import write_atomically
-from occrl.training import TrainConfig, TrainingDivergedError, TrainingInterrupted
-from occrl.training._loop import fit, rate_factor
+from occrl.training import Batch, TrainConfig, TrainingDivergedError, TrainingInterrupted
+from occrl.training._loop import fit
 from occrl.training._processes import launch
 from occrl.training._random import Stream, seeded_weights, stream
 from occrl.training._run import RunFolder
+from occrl.training._stepper import rate_factor
 
 CONFIG = TrainConfig(
     steps=12, warmup_steps=2, log_every=4, validate_every=6, checkpoint_every=5, accelerator="cpu"
@@ -30,11 +31,14 @@ class Game:
     def optimizers(self):
         return {name: torch.optim.Adam(net.parameters(), 0.1) for name, net in self.module.items()}
 
-    def step(self, step):
-        noise = torch.from_numpy(step.rng.random((8, 2))).float()
+    def draw(self, index, rng):
+        return Batch({"noise": torch.from_numpy(rng.random((8, 2))).float()}, variant=index == 6)
+
+    def step(self, batch, update):
+        noise = batch.tensors["noise"]
         for name, sign in (("critic", 1), ("maker", -1)):
             loss = sign * self.module["critic"](self.module["maker"](noise)).tanh().mean()
-            step.update(name, self.trouble(loss) if step.index == 6 else loss)
+            update(name, self.trouble(loss) if batch.variant else loss)
         return {"maker": loss}
 
     def validate(self):
@@ -83,6 +87,25 @@ def test_a_non_finite_loss_or_gradient_stops_the_run_at_its_last_checkpoint(tmp_
     state = RunFolder(tmp_path).load_checkpoint()
     assert state["step"] == 5
     assert all(each.isfinite().all() for each in state["module"].values())
+
+
+def test_a_signal_does_not_save_a_step_that_diverged(tmp_path):
+    def spoil(loss):
+        signal.raise_signal(signal.SIGTERM)
+        return loss + torch.inf
+
+    with pytest.raises(TrainingDivergedError, match="at step 7"):
+        play(Game(spoil), tmp_path)
+    assert RunFolder(tmp_path).load_checkpoint()["step"] == 5
+
+
+def test_a_run_with_no_step_left_still_writes_its_log(tmp_path):
+    play(Game(), tmp_path)
+    log = tmp_path / "logs/history.csv"
+    written = log.read_text()
+    log.unlink()
+    play(Game(), tmp_path)
+    assert log.read_text() == written
 
 
 def test_tensorboard_shows_each_step_once_after_a_crash(tmp_path):

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from PIL import Image
+from torch import Tensor
 
 from occrl.config import require_between
 from occrl.data._splitting import divide
@@ -111,8 +112,18 @@ class PairData:
 
     def batch(self, rows: np.ndarray, device: torch.device | str = "cpu") -> ScenePairs:
         """Return all that training may see of these pairs."""
-        before, after = torch.from_numpy(self.frames(rows)).to(device).movedim(-1, 2) / 255
-        return ScenePairs(before, after, torch.from_numpy(self.offsets[rows]).to(device))
+        return self.unpack({name: each.to(device) for name, each in self.pack(rows).items()})
+
+    def pack(self, rows: np.ndarray) -> dict[str, Tensor]:
+        """Return the same on the host, with the images still in uint8."""
+        arrays = {"frames": self.frames(rows), "offsets": self.offsets[rows]}
+        return {name: torch.from_numpy(each) for name, each in arrays.items()}
+
+    @staticmethod
+    def unpack(packed: Mapping[str, Tensor]) -> ScenePairs:
+        """Finish what `pack` returned, on its device."""
+        before, after = packed["frames"].movedim(-1, 2) / 255
+        return ScenePairs(before, after, packed["offsets"])
 
 
 def load_pairs(

@@ -5,6 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from occrl.matching.launching import needs_dispatch
+
 PROPERTIES = ("x", "y", "colour", "shape", "size", "angle")
 """The columns of an object.
 
@@ -56,16 +58,28 @@ def disc_coverage(objects: Tensor, image_size: int) -> Tensor:
 
 def shape_coverage(objects: Tensor, image_size: int, shapes: tuple[Outline, ...]) -> Tensor:
     """Return what `disc_coverage` does, for objects of any shape and angle."""
-    centres = _pixel_centres(image_size, objects.device)
     kinds = (objects[..., PROPERTIES.index("shape")] * (len(shapes) - 1)).round()
-    coverage = objects.new_empty(*objects.shape[:2], image_size, image_size)
-    for kind, outline in enumerate(shapes):
-        x, y, _, _, radius, angle = objects[kinds == kind].T[..., None, None]
-        right, down = (centres - x) / radius, (centres[:, None] - y) / radius
-        cos, sin = angle.cos(), angle.sin()
-        depth = outline(cos * right + sin * down, cos * down - sin * right)
-        coverage[kinds == kind] = depth.mul_(radius * image_size).add_(0.5).clamp_(0, 1)
-    return coverage
+    if objects.is_cpu and not needs_dispatch(objects):
+        # Picking out each shape's objects saves work, but needs their kinds on the host.
+        depth = objects.new_empty(*objects.shape[:2], image_size, image_size)
+        for kind, outline in enumerate(shapes):
+            depth[kinds == kind] = outline(*_own_frame(objects[kinds == kind], image_size))
+    else:
+        frame = _own_frame(objects, image_size)
+        depth = shapes[0](*frame)
+        for kind, outline in enumerate(shapes[1:], 1):
+            depth = outline(*frame).where(kinds[..., None, None] == kind, depth)
+    radius = objects[..., PROPERTIES.index("size"), None, None]
+    return depth.mul_(radius * image_size).add_(0.5).clamp_(0, 1)
+
+
+def _own_frame(objects: Tensor, image_size: int) -> tuple[Tensor, Tensor]:
+    """Return where each pixel lies in the frame of each object `[..., P]`, twice `[..., H, W]`."""
+    centres = _pixel_centres(image_size, objects.device)
+    x, y, _, _, radius, angle = objects.movedim(-1, 0)[..., None, None]
+    right, down = (centres - x) / radius, (centres[:, None] - y) / radius
+    cos, sin = angle.cos(), angle.sin()
+    return cos * right + sin * down, cos * down - sin * right
 
 
 def paint(objects: Tensor, coverage: Tensor, backgrounds: Tensor) -> Tensor:
@@ -89,5 +103,5 @@ def _pixel_centres(image_size: int, device: torch.device) -> Tensor:
 
 def _colour(hue: Tensor) -> Tensor:
     """RGB `[..., 3]` for hues in [0, 1), dark enough that even yellow stands out on white."""
-    sector = (6 * hue[..., None] + hue.new_tensor([5, 3, 1])) % 6
+    sector = (6 * hue[..., None] + torch.arange(5, 0, -2, device=hue.device)) % 6
     return 0.85 - 0.75 * torch.minimum(sector, 4 - sector).clamp(0, 1)

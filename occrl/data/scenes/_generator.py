@@ -1,5 +1,6 @@
 """The data process of Mansouri et al., appendix B: pairs of scenes that differ by known offsets."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -69,14 +70,26 @@ class SceneGenerator:
         With `ordered`, the offsets are `[B, k, d]` instead: a row for every object, in the order
         of the true latents. That is the vector δ of equation 1.
         """
+        drawn = self.draw_pairs(count, rng, ordered=ordered)
+        return self.render_pairs({name: each.to(device) for name, each in drawn.items()})
+
+    def draw_pairs(
+        self, count: int, rng: np.random.Generator, *, ordered: bool = False
+    ) -> dict[str, Tensor]:
+        """Make the random choices of `pairs`, on the host."""
         before, offsets, moved = self._mechanisms.draw(count, rng)
-        objects = _tensor(np.concatenate([before, before + offsets]), device)
-        backgrounds = _tensor(self._backgrounds(count, rng), device).repeat(2, 1, 1, 1)
-        images, _ = self._render(objects, backgrounds)
-        if not ordered:
-            offsets = np.take_along_axis(offsets, moved[..., None], axis=1)
+        shown = offsets if ordered else np.take_along_axis(offsets, moved[..., None], axis=1)
+        return {
+            "objects": _tensor(np.concatenate([before, before + offsets])),
+            "backgrounds": _tensor(self._backgrounds(count, rng)),
+            "offsets": _tensor(shown[..., self._columns]),
+        }
+
+    def render_pairs(self, drawn: Mapping[str, Tensor]) -> ScenePairs:
+        """Render what `draw_pairs` returned, on its device. A CUDA graph can capture this."""
+        images, _ = self._render(drawn["objects"], drawn["backgrounds"].repeat(2, 1, 1, 1))
         first, second = images.chunk(2)
-        return ScenePairs(first, second, _tensor(offsets[..., self._columns], device))
+        return ScenePairs(first, second, drawn["offsets"])
 
     def labelled(self, count: int, rng: np.random.Generator) -> LabelledScenes:
         """Return the first frames of `count` pairs, with their true latents and masks."""
@@ -123,5 +136,5 @@ class SceneGenerator:
         return _drawing.paint(objects, coverage, backgrounds), coverage
 
 
-def _tensor(values: np.ndarray, device: torch.device | str = "cpu") -> Tensor:
-    return torch.from_numpy(values.astype(np.float32)).to(device)
+def _tensor(values: np.ndarray) -> Tensor:
+    return torch.from_numpy(values.astype(np.float32))

@@ -26,7 +26,12 @@ class Features(NamedTuple):
 
 def to_tensor(pixels: np.ndarray, device: torch.device) -> Tensor:
     """From uint8 `[N, H, W, C]` to the networks' form."""
-    return torch.from_numpy(pixels.copy()).to(device).permute(0, 3, 1, 2) / 255
+    return from_bytes(torch.from_numpy(pixels.copy()).to(device))
+
+
+def from_bytes(pixels: Tensor) -> Tensor:
+    """The same for a tensor, on its device."""
+    return pixels.permute(0, 3, 1, 2) / 255
 
 
 def stage_widths(width: int, stages: int) -> list[int]:
