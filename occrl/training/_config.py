@@ -21,7 +21,7 @@ class TrainConfig:
         log_every: steps between rows of the log, each a mean over its steps.
         validate_every: steps between scorings on validation data; 0 for none.
         checkpoint_every: steps between saves of the resumable state.
-        accelerator: "auto" takes a GPU if there is one.
+        accelerator: "auto" takes a CUDA GPU if there is one.
         precision: "bf16-mixed" runs the networks under autocast.
     """
 

@@ -14,7 +14,7 @@ from occrl.cli import app
 from occrl.experiments import evaluate
 from occrl.report import Headline, Report
 from occrl.runs import _registry, register
-from occrl.training import Export, Recipe, Stream, TrainConfig, seeded_weights, stream
+from occrl.training import Batch, Export, Recipe, Stream, TrainConfig, seeded_weights, stream
 
 SIDE = 2
 TRAIN = TrainConfig(
@@ -56,10 +56,16 @@ class TintMethod:
             "model": torch.optim.Adam(self.module.parameters(), self.config.train.learning_rate)
         }
 
-    def step(self, step):
-        pixels = torch.from_numpy(images(step.rng)) / 255
+    def draw(self, index, rng):
+        return Batch({"pixels": torch.from_numpy(images(rng))})
+
+    def graph_obstacle(self, device):
+        return ""
+
+    def step(self, batch, update):
+        pixels = batch.tensors["pixels"] / 255
         loss = (self.module(pixels.flatten(1)) - pixels.mean(dim=(1, 2))).square().mean()
-        step.update("model", loss)
+        update("model", loss)
         return {"tint": loss}
 
     def validate(self):
