@@ -11,7 +11,7 @@ import sys
 import tempfile
 from contextlib import ExitStack
 
-STEPS, WARMUP = 220, 20
+STEPS, WARMUP = 260, 60
 TARGET = 1.5
 
 # Times the steps of a real run, and leaves before it is scored.

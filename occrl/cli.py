@@ -12,8 +12,6 @@ from typing import Annotated
 
 import typer
 
-from occrl._spinning import limit_spinning_from_start
-
 __all__ = ["main"]
 
 app = typer.Typer(
@@ -209,7 +207,6 @@ def check() -> None:
 
 def main() -> None:
     """Run the `occrl` command."""
-    limit_spinning_from_start()
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A path need not be text in the terminal's encoding.
         sys.stdout.reconfigure(errors="backslashreplace")

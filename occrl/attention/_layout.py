@@ -87,7 +87,8 @@ def columns_per_round(slots: Tensor) -> int:
 def empty_tape(rows: int, slots: Tensor, rounds: int, dtype: torch.dtype) -> Tensor:
     """Rows start an odd number of blocks apart, or they would share a few sets of the cache."""
     columns = rounds * columns_per_round(slots)
-    stride = columns // (2 * BLOCK) * (2 * BLOCK) + BLOCK
+    # It is never `columns` itself, or a trace would hold only for some batch sizes.
+    stride = columns + BLOCK + columns % (2 * BLOCK)
     return slots.new_empty_strided((rows, columns), (stride, 1), dtype=dtype)
 
 

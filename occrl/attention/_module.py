@@ -119,6 +119,8 @@ class SlotAttention(nn.Module):
         Returns:
             The slots, `[B, S, dim]`.
         """
+        if self.iters < 1:
+            raise ValueError(f"iters must be at least 1, got {self.iters}")
         self._check_inputs(inputs, mask)
         slots = self._start(inputs, slots, num_slots)
         bound = None

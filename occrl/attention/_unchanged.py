@@ -42,9 +42,10 @@ def bind_if_unchanged(
     # What the layers would refuse, they should refuse in their own words.
     device, own_dtype = inputs.device, to_q.weight.dtype
     autocast = is_under_autocast(device) and own_dtype != torch.float64
+    lower = torch.get_autocast_dtype(device.type) if autocast else None
     if (
         (inputs.shape[2], slots.device, to_q.weight.device) != (module.dim, device, device)
-        or not (slots.dtype == own_dtype or (autocast and slots.is_floating_point()))
+        or slots.dtype not in (own_dtype, lower)
         or not sum_dtype(inputs.dtype) == sum_dtype(slots.dtype) == sum_dtype(own_dtype)
     ):
         return None
@@ -66,7 +67,6 @@ def bind_if_unchanged(
     if shapes != weight_shapes(module.dim, hidden_dim) or not hidden_dim or min(norm_eps) <= 0:
         return None
 
-    lower = torch.get_autocast_dtype(device.type) if autocast else None
     # Under autocast, torch's GRU gives the lower precision on a GPU, but not on the CPU.
     result_dtype = lower if lower and not inputs.is_cpu else slots.dtype
     new_slots, attention, *_ = bind_slots(

@@ -120,6 +120,7 @@ def _forward(
     check_operands(start, x, x, mask)
     if (
         (weights.shape, weights.device) != ((at.weight_count,), x.device)
+        or not 1 <= tracked <= rounds
         or any(read_dtype(d, x.device) != d for d in (x.dtype, input_dtype, slot_dtype))
         or not sum_dtype(x.dtype) == sum_dtype(input_dtype) == sum_dtype(slot_dtype)
     ):

@@ -118,7 +118,7 @@ def _whole(own_forward: Callable[..., Pairs], kind: Kind) -> Callable[..., Pairs
     @functools.wraps(own_forward)
     def forward(self: Any, outputs: Any, targets: Any, *args: Any, **kwargs: Any) -> Pairs:
         groups = [*args, *kwargs.values()]
-        if len(groups) == kind.has_groups:
+        if len(groups) == kind.has_groups and kwargs.keys() <= {"group_detr"}:
             with contextlib.suppress(KeyError, TypeError, ValueError):
                 costs = kind.costs_of(self)
                 strict = core.OnInvalid.strict

@@ -24,7 +24,7 @@ class TrainingDivergedError(FloatingPointError):
 
 
 class TrainingInterrupted(KeyboardInterrupt):
-    """SIGINT or SIGTERM arrived, and the run was saved. `signal` is the signal's number."""
+    """The run was told to stop, or lost its terminal, and was saved. `signal` says how."""
 
     def __init__(self, message: str, signal: int) -> None:
         super().__init__(message)
@@ -88,8 +88,7 @@ class _Loop:
                     on_first_process(self.fabric, self._save)
                 if stop:
                     raise TrainingInterrupted(
-                        f"saved at step {self.step}; continue with "
-                        f"`occrl train {self.run.config} --resume`",
+                        f"saved at step {self.step}; continue with {self.run.resume_command}",
                         stop,
                     )
         # Batch normalisation's statistics are each process's own until now.

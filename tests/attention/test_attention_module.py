@@ -155,3 +155,6 @@ def test_wrong_arguments_are_named():
         module(k, slots=q, num_slots=4)
     with pytest.raises(ValueError, match="at least 1"):
         module(k, num_slots=0)
+    module.iters = 0
+    with pytest.raises(ValueError, match="iters must be at least 1"):
+        module(k)

@@ -223,6 +223,15 @@ def test_a_graph_recorded_without_gradients_can_be_run_with_them(record, options
     torch.testing.assert_close(gradients(recorded), gradients(model))
 
 
+def test_an_exported_batch_may_have_any_size():
+    model, items = Encoder(), {0: torch.export.Dim("items")}
+    example = torch.randn(3, 9, 4), torch.randn(3, 3, 4)
+    exported = torch.export.export(model, example, dynamic_shapes=(items, items)).module()
+    for count in (2, 6, 11, 17):
+        example = torch.randn(count, 9, 4), torch.randn(count, 3, 4)
+        torch.testing.assert_close(exported(*example), model(*example))
+
+
 def test_the_onnx_exporter_sees_plain_torch(monkeypatch):
     monkeypatch.setattr(torch.onnx, "is_in_onnx_export", lambda: True)
     model, example = Encoder(), (torch.randn(2, 9, 4), torch.randn(2, 3, 4))
