@@ -145,7 +145,7 @@ def _observe_batch(model: ObjectModel, pairs: HeldOut) -> dict[str, np.ndarray]:
         found["ari"] = np.full(len(masks), segmentation_ari(masks, pairs.masks))
         # Padding has no pixels and no latents. An object that is only hidden still counts.
         has_latents = False if pairs.latents is None else pairs.latents.any(axis=2)
-        found["present"] = pairs.masks.any(axis=(2, 3)) | has_latents
+        found["present"] = np.asarray(pairs.masks.any(axis=(2, 3)) | has_latents)
 
     after, unit = model._latents(pairs.after, seed=0), model.module.offset_unit.cpu().numpy()
     by_offsets, reached = align_by_offsets(before, after, pairs.offsets, unit)
