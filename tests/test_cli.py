@@ -4,7 +4,7 @@ import pytest
 from typer.testing import CliRunner
 
 from occrl.cli import app
-from occrl.matching._backend import describe
+from occrl.matching import describe
 
 
 @pytest.fixture

@@ -8,12 +8,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from occrl._spinning import limited_spinning
 from occrl.config import override, require_unicode, settings_of, to_toml
 from occrl.io import InMemory, write_atomically
 from occrl.report import Headline, Report, Section, curves
 from occrl.runs._folders import claim_folder, folder_to_resume
 from occrl.runs._registry import DEFAULT_PRESET, PRESETS, Config, Source, recipe_of, resolve
+from occrl.runs._spinning import limited_spinning
 from occrl.training import Learner, Model, Outcome, RunFolder, fit, launch, on_first_process
 
 PathLike = str | os.PathLike[str]

@@ -7,6 +7,7 @@ from functools import partial
 import pytest
 import torch
 
+import occrl.matching.ops  # noqa: F401
 from occrl import double_matching, relaxed_double_matching
 
 SOLVERS = [double_matching, partial(double_matching, method="lp"), relaxed_double_matching]

@@ -26,6 +26,12 @@ def output(program, **options):
     return result.stdout.strip()
 
 
+def test_importing_ops_registers_them():
+    names = "torch.ops.occrl.hungarian, torch.ops.occrl.double_matching"
+    found = output(f"import torch, occrl.matching.ops; print({names})")
+    assert found == "occrl.hungarian occrl.double_matching"
+
+
 def test_matching_imports_nothing_but_numpy():
     program = """
 import sys, numpy

@@ -83,9 +83,9 @@ def test_a_crashed_run_resumes_to_the_same_weights(tmp_path, monkeypatch):
     occrl.train("balls", out=tmp_path / "whole", overrides=overrides)
     assert torch.equal(torch.get_rng_state(), state)
     assert "have not bound" in (tmp_path / "whole/report.html").read_text(encoding="utf-8")
-    step = ObjectsMethod.step
+    draw = ObjectsMethod.draw
     with monkeypatch.context() as patch:
-        patch.setattr(ObjectsMethod, "step", lambda m, s: step(m, s) if s.index < 3 else 1 / 0)
+        patch.setattr(ObjectsMethod, "draw", lambda m, i, rng: draw(m, i, rng) if i < 3 else 1 / 0)
         with pytest.raises(ZeroDivisionError):
             occrl.train("balls", out=tmp_path / "broken", overrides=overrides)
     with pytest.raises(FileNotFoundError, match="--resume"):

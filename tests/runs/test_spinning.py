@@ -10,8 +10,7 @@ import pytest
 import torch
 
 import occrl
-from occrl import _spinning
-from occrl.runs import _runs
+from occrl.runs import _runs, _spinning
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="torch has GNU OpenMP on Linux")
 
