@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from occrl.detection import DetrMatcher
+from occrl.matching.launching import core
 
 
 def as_rows(pairs, queries):
@@ -58,7 +59,7 @@ def test_autocast_changes_nothing(anywhere, batch, pad):
 
 
 def test_the_cuda_kernels_do_the_work(device, batch, pad, monkeypatch):
-    monkeypatch.delattr("occrl._core.match_detections")
+    monkeypatch.delattr(core, "match_detections")
     outputs, targets = batch([3, 9], device=device)
     matcher = DetrMatcher()
     assert torch.equal(
