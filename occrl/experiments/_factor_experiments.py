@@ -3,7 +3,7 @@
 import io
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -13,7 +13,6 @@ from occrl.experiments._experiment import Experiment, Results, Run, Trained, mar
 from occrl.factors import (
     BASELINES,
     PAPER_OBJECTIVE,
-    FactorModel,
     draw_embedding,
     picture_png,
     sample_grid,
@@ -53,10 +52,6 @@ def _views(data: Path | None) -> Path:
     if data is None:
         raise ValueError("this experiment needs --data, a folder that `occrl render` wrote")
     return data
-
-
-def _model(run: Trained) -> FactorModel:
-    return cast(FactorModel, load(run.folder))
 
 
 def _figure(run: Trained, name: str) -> bytes:
@@ -128,7 +123,7 @@ def _present_shortcut(runs: Mapping[tuple[str, int], Trained]) -> Results:
         }
         for (name, width), run in runs.items()
     ]
-    models = {f"{name}, width {width}": _model(run) for (name, width), run in runs.items()}
+    models = {f"{name}, width {width}": load(run.folder) for (name, width), run in runs.items()}
     test = load_splits(next(iter(models.values())).config.data)[1].test
     embeddings, axes = panels(len(_COMPARED), len(_WIDTHS), 8)
     for panel, (title, model) in zip(axes.flat, models.items(), strict=True):

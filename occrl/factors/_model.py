@@ -1,6 +1,5 @@
 """A trained model, on numpy arrays and image files."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +9,7 @@ from torch import Tensor, nn
 from occrl.factors._config import FactorsConfig
 from occrl.factors.networks._autoencoder import SplitAutoencoder, to_tensor
 from occrl.io import Images, read_images
-from occrl.training import Export
+from occrl.training import Export, in_batches
 
 _BATCH = 16
 _LUMA = (0.299, 0.587, 0.114)
@@ -91,7 +90,7 @@ class FactorModel:
             images = _with_channels(to_tensor(batch, self._device), self.module.channels)
             return torch.cat(self.module.encode(images), dim=1)
 
-        features = _in_batches(both, pixels)
+        features = in_batches(both, pixels, _BATCH)
         return FactorEncoding(*np.split(features, [self.config.model.varying], axis=1))
 
     def _decode(
@@ -103,21 +102,11 @@ class FactorModel:
                 images = nn.functional.interpolate(images, size, mode="bilinear", antialias=True)
             return _with_channels(images, channels).mul(255).round().byte().permute(0, 2, 3, 1)
 
-        return _in_batches(draw, np.concatenate([varying, common], axis=1))
+        return in_batches(draw, np.concatenate([varying, common], axis=1), _BATCH)
 
     @property
     def _device(self) -> torch.device:
         return next(self.module.parameters()).device
-
-
-@torch.no_grad()
-def _in_batches(function: Callable[[np.ndarray], Tensor], rows: np.ndarray) -> np.ndarray:
-    # Rounding depends on the batch's shape, so a short batch is filled up with repeats.
-    results = [
-        function(np.resize(part, (_BATCH, *rows.shape[1:])))[: len(part)].cpu().numpy()
-        for part in np.split(rows, range(_BATCH, len(rows), _BATCH))
-    ]
-    return np.concatenate(results)
 
 
 def _with_channels(images: Tensor, channels: int) -> Tensor:

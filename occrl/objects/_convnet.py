@@ -26,7 +26,16 @@ from occrl.objects.networks._background import median_colour
 from occrl.objects.networks._network import typical_offsets
 from occrl.objects.networks._resnet import resnet18
 from occrl.report import Report, Section
-from occrl.training import Batch, Export, Stream, TrainConfig, Update, seeded_weights, stream
+from occrl.training import (
+    Batch,
+    Export,
+    Stream,
+    TrainConfig,
+    Update,
+    in_batches,
+    seeded_weights,
+    stream,
+)
 
 _BATCH = 48
 _LEAST_VARIANCE = 0.02
@@ -104,22 +113,18 @@ class ConvNetModel:
     def __init__(self, module: ConvNet, config: ConvNetConfig) -> None:
         self.module, self.config = module, config
 
-    @torch.no_grad()
     def encode(self, images: Images, *, seed: int = 0) -> np.ndarray:
         """Return latents `[N, k, d]` in the offsets' units, up to a constant. It has no masks.
 
         Nothing is random: `seed` is there to match `ObjectModel`.
         """
-        pixels, _ = read_images(images, self.config.scene.image_size)
         unit = self.module.offset_unit
-        latents = np.empty((len(pixels), *self.module.shape), np.float32)
-        for start in range(0, len(pixels), _BATCH):
-            part = pixels[start : start + _BATCH]
-            # Rounding depends on the batch's shape, so a short batch is filled up with repeats.
-            full = torch.from_numpy(np.resize(part, (_BATCH, *part.shape[1:]))).to(unit.device)
-            found = self.module(full.permute(0, 3, 1, 2) / 255) * unit
-            latents[start : start + _BATCH] = found[: len(part)].cpu().numpy()
-        return latents
+
+        def latents(batch: np.ndarray) -> Tensor:
+            images = torch.from_numpy(batch).to(unit.device).permute(0, 3, 1, 2) / 255
+            return self.module(images) * unit
+
+        return in_batches(latents, read_images(images, self.config.scene.image_size)[0], _BATCH)
 
     def export(self) -> Export:
         """Describe the model to `occrl encode`. This is not part of the public interface."""

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from occrl.io import Images, read_images
 from occrl.objects._config import ObjectsConfig, PairsConfig
 from occrl.objects.networks._network import ObjectNetwork, Slots
-from occrl.training import Export, Stream, stream
+from occrl.training import Export, Stream, full_batches, stream
 
 _BATCH = 8
 
@@ -104,11 +104,8 @@ class ObjectModel:
         device = self.module.background.device
         shape = (self.module.num_slots, self.module.config.width)
         noise = torch.from_numpy(stream(Stream.ENCODING, seed).standard_normal(shape, np.float32))
-        for start in range(0, len(pixels), _BATCH):
-            rows = slice(start, min(start + _BATCH, len(pixels)))
-            # Rounding depends on the batch's shape, so a short batch is filled up with repeats.
-            full = torch.from_numpy(np.resize(pixels[rows], (_BATCH, *pixels.shape[1:])))
-            batch = full.to(device).permute(0, 3, 1, 2).contiguous() / 255
+        for rows, full in full_batches(pixels, _BATCH):
+            batch = torch.from_numpy(full).to(device).permute(0, 3, 1, 2).contiguous() / 255
             yield rows, batch, self.module(batch, noise.to(device).expand(_BATCH, -1, -1))
 
 

@@ -13,7 +13,6 @@ from occrl.objects._config import UPSAMPLINGS
 from occrl.objects.networks._attention import Places
 from occrl.objects.networks._geometry import Index, position_basis, select_pixels
 
-"""How many times larger the image is than the grid that `ConvolutionalDecoder` starts from."""
 # An object spans a small part of the image, and the decoder must resolve its inside.
 _ZOOM = 10.0
 
