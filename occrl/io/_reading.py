@@ -110,14 +110,14 @@ def equally_long(arrays: Mapping[str, Any], source: object) -> int:
     return _require_few_enough(max(lengths.values()))
 
 
-def counted(items: Iterable[Item]) -> Iterator[Item]:
+def counted(items: Iterable[Item], action: str = "Reading") -> Iterator[Item]:
     """Pass items on, with a count on a terminal."""
     console = Console(stderr=True)
-    columns = "Reading", BarColumn(), MofNCompleteColumn()
+    columns = action, BarColumn(), MofNCompleteColumn()
     with Progress(
         *columns, console=console, transient=True, disable=not console.is_terminal
     ) as bar:
-        task = bar.add_task("", total=None)
+        task = bar.add_task("", total=operator.length_hint(items) or None)
         for count, item in enumerate(items, 1):
             _require_few_enough(count)
             yield item

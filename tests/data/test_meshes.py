@@ -11,11 +11,15 @@ from typer.testing import CliRunner
 
 from occrl.cli import app
 from occrl.data import Turntable, render_meshes
-from occrl.data.meshes._meshes import read_views
+from occrl.data.meshes._meshes import find_views, read_views
 
 SMALL = Turntable(views=4, elevation=0, size=16, box=12)
 SQUARE = "v -1 -1 0\nv 1 -1 0\nv 1 1 0\nv -1 1 0\n"
 TETRAHEDRON = "v 0 0 0\nv 2 0 0\nv 0 1 0\nv 0 0 1\nf 1 2 3\nf 1 2 4\nf 1 3 4\nf 2 3 4\n"
+
+
+def views_in(root, category, size):
+    return read_views(list(find_views(root, category).values()), size)
 
 
 def write(path, text):
@@ -33,8 +37,8 @@ def test_shapenets_layouts_render_at_the_papers_settings_and_broken_meshes_are_n
     result = CliRunner().invoke(app, ["render", str(root), "--out", str(out)])
     assert result.exit_code == 0
     assert all(f"Skipped {root / name}" in result.output for name in broken)
-    assert read_views(out, "chair", 8)[1] == ["b"]
-    images, names = read_views(out, "car", 128)
+    assert list(find_views(out, "chair")) == ["b"]
+    images, names = views_in(out, "car", 128), list(find_views(out, "car"))
     assert (images.shape, names) == ((1, 24, 128, 128, 3), ["a"])
     rows, columns = np.nonzero((images[0] < 255).any(axis=(0, 3)))
     reach = np.abs(np.concatenate([rows, columns]) - 63.5).max()
@@ -51,7 +55,7 @@ def test_textures_are_upright_and_the_camera_goes_around(tmp_path):
     texture = np.array([[[255, 0, 0], [0, 255, 0]], [[0, 0, 255], [0, 0, 255]]], np.uint8)
     Image.fromarray(texture).save(model.parent / "t.png")
     render_meshes(tmp_path / "meshes", tmp_path / "views", SMALL)
-    front, side, back, _ = read_views(tmp_path / "views", "", 16)[0][0]
+    front, side, back, _ = views_in(tmp_path / "views", "", 16)[0]
     assert front[4::7, 4::7].argmax(axis=2).tolist() == [[0, 1], [2, 2]]
     assert back[4::7, 4::7].argmax(axis=2).tolist() == [[1, 0], [2, 2]]
     assert (side == 255).all()
@@ -63,7 +67,7 @@ def test_an_index_names_turns_and_stretches_a_mesh(tmp_path):
     entry = {"path": "square.obj", "id": "wall", "rotation": turn, "size_xyz": [0, 1, 3]}
     write(tmp_path / "index.json", json.dumps([entry]))
     assert render_meshes(tmp_path, tmp_path / "views", SMALL).names == ["wall"]
-    covered = (read_views(tmp_path / "views", "", 16)[0][0] < 255).any(axis=3)
+    covered = (views_in(tmp_path / "views", "", 16)[0] < 255).any(axis=3)
     assert covered.sum(axis=(1, 2)).tolist() == [0, 4 * 12, 0, 4 * 12]
     write(tmp_path / "index.json", json.dumps([entry | {"id": "../wall"}]))
     with pytest.raises(ValueError, match="a folder of its own"):
@@ -81,7 +85,7 @@ def test_rendering_resumes_but_never_mixes_settings(tmp_path):
 
 def views_of(folder, turntable=SMALL):
     assert render_meshes(folder, folder / "views", turntable).skipped == {}
-    return read_views(folder / "views", "", turntable.size)[0][0].astype(int)
+    return views_in(folder / "views", "", turntable.size)[0].astype(int)
 
 
 def hue(pixel):

@@ -26,6 +26,7 @@ class DataConfig:
         recolour: addition. Shuffle the colour channels of each training pair, which makes six
             identities of one.
         signature: recorded from groups. A hash by which a run knows its own data.
+        generated: of views, how many cars or chairs to generate if there is no path.
     """
 
     kind: Literal["digits", "mnist", "sprites", "views", "groups"] = "digits"
@@ -40,6 +41,7 @@ class DataConfig:
     published_split: bool = False
     recolour: bool = False
     signature: str = ""
+    generated: int = 0
 
     def __post_init__(self) -> None:
         if self.image_size or self.kind != "groups":
@@ -48,6 +50,9 @@ class DataConfig:
             raise ValueError(f"channels must be 0, 1 or 3, got {self.channels}")
         require_between(self, 0, 0.9, "test_fraction", "validation_fraction")
         require_between(self, 0, 2**32 - 1, "split_seed")
+        require_between(self, 0, 100_000, "generated")
+        if self.generated and not self.path:
+            require_between(self, 8, 1024, "image_size")
 
     @property
     def handwritten(self) -> bool:

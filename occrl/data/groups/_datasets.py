@@ -1,7 +1,7 @@
 """The data sets of grouped images, each divided for training, validation and test."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +12,8 @@ from occrl.data.groups._groups import GroupedImages, Splits
 from occrl.data.groups._mnist import download_mnist, read_mnist
 from occrl.data.groups._own import load_groups
 from occrl.data.groups._sprites import open_sprites
-from occrl.data.meshes._meshes import read_views
+from occrl.data.meshes._generated import generated_views
+from occrl.data.meshes._meshes import find_views, read_views
 from occrl.io import InMemory, read_images
 
 
@@ -21,7 +22,8 @@ def load_splits(
 ) -> tuple[DataConfig, Splits]:
     """Read a data set, and return it after the configuration with its blanks filled in.
 
-    Without a path, MNIST is downloaded. `given` and `scoring` are as for `load_groups`.
+    Without a path, MNIST is downloaded and views are generated. `given` and `scoring` are as for
+    `load_groups`.
     """
     if config.kind == "groups":
         return load_groups(config, given, scoring=scoring)
@@ -36,6 +38,9 @@ def _built_in(config: DataConfig) -> Splits:
         if config.path:
             raise ValueError("the digits come with scikit-learn, so this preset takes no data")
         return _digits(config)
+    if not config.path and config.kind == "views" and config.generated:
+        folders = generated_views(config.category, config.generated, config.image_size)
+        return _turntable(folders, config)
     if not config.path and config.kind != "mnist":
         raise ValueError(f"this preset reads {config.kind}; say where they are with --data")
     path = Path(config.path).expanduser() if config.path else download_mnist()
@@ -108,9 +113,14 @@ def _sprites(path: Path, config: DataConfig) -> Splits:
 
 
 def _views(path: Path, config: DataConfig) -> Splits:
-    images, names = read_views(path, config.category, config.image_size)
-    train, validation, test = (
-        GroupedImages.from_grid(images[part], [names[row] for row in part])
-        for part in divide(len(names), config, "meshes")
-    )
+    return _turntable(find_views(path, config.category), config)
+
+
+def _turntable(folders: Mapping[str, Path], config: DataConfig) -> Splits:
+    listed = list(folders)
+    parts = [[listed[row] for row in part] for part in divide(len(listed), config, "meshes")]
+    # Read in this order, each part is a slice, and the images are held only once.
+    images = read_views([folders[name] for names in parts for name in names], config.image_size)
+    slices = np.split(images, np.cumsum([len(names) for names in parts[:-1]]))
+    train, validation, test = map(GroupedImages.from_grid, slices, parts)
     return Splits(train, validation, test, turntable=True)

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pooch
 
+from occrl.data._cache import cache_folder
 from occrl.io import read_npz
 
 _MIRROR = "https://ossci-datasets.s3.amazonaws.com/mnist/"
@@ -25,7 +26,7 @@ _UNSIGNED_BYTES = b"\0\0\x08"
 def download_mnist() -> Path:
     """Return the folder of the four IDX files, fetching those that the cache lacks."""
     mirror = os.environ.get("OCCRL_MNIST_URL", _MIRROR).rstrip("/")
-    folder = Path(os.environ.get("OCCRL_CACHE") or pooch.os_cache("occrl")) / "mnist"
+    folder = cache_folder() / "mnist"
     for name, checksum in _CHECKSUMS.items():
         try:
             pooch.retrieve(f"{mirror}/{name}", checksum, name, folder)

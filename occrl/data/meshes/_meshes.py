@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from PIL import Image
 from occrl.config import require_between
 from occrl.data.meshes._raycast import render_views
 from occrl.data.meshes._surface import SUFFIXES, Surface, load_surface
-from occrl.io import read_images
+from occrl.io import counted, read_images
 
 _CATEGORIES = {"02958343": "car", "03001627": "chair"}
 _INDEX = "index.json"
@@ -88,13 +88,13 @@ def render_meshes(
     (out / _SETTINGS).write_bytes(record.encode())
     rendered = Rendered([], {})
     for done, mesh in enumerate(found, 1):
-        if not (out / mesh.name / _view_name(0)).exists():
+        if not has_views(out / mesh.name):
             try:
                 images = render_views(_oriented(mesh), **settings)
             except (ValueError, OSError) as error:
                 rendered.skipped[mesh.path] = str(error)
             else:
-                _save(images, out / mesh.name)
+                save_views(images, out / mesh.name)
         if mesh.path not in rendered.skipped:
             rendered.names.append(mesh.name.as_posix())
         if progress:
@@ -102,7 +102,11 @@ def render_meshes(
     return rendered
 
 
-def _save(images: np.ndarray, folder: Path) -> None:
+def has_views(folder: Path) -> bool:
+    return (folder / _view_name(0)).exists()
+
+
+def save_views(images: np.ndarray, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     # The first view marks a finished mesh, so it arrives last, and in one step.
     for view in range(1, len(images)):
@@ -178,11 +182,8 @@ def _oriented(mesh: _Mesh) -> Surface:
     return surface
 
 
-def read_views(root: Path, category: str, size: int) -> tuple[np.ndarray, list[str]]:
-    """Return uint8 `[meshes, views, size, size, 3]` and the names, from what was rendered.
-
-    If `root` has a folder for `category`, only that is read.
-    """
+def find_views(root: Path, category: str) -> dict[str, Path]:
+    """Return the folders of views by name. If `root` has a folder for `category`, only those."""
     if category and (root / category).is_dir():
         root = root / category
     elif category and any((root / each).is_dir() for each in _CATEGORIES.values()):
@@ -190,11 +191,16 @@ def read_views(root: Path, category: str, size: int) -> tuple[np.ndarray, list[s
     folders = sorted(path.parent for path in root.rglob(_view_name(0)))
     if not folders:
         raise ValueError(f"{root} holds no views; make them with `occrl render MESHES --out DIR`")
+    return {folder.relative_to(root).as_posix(): folder for folder in folders}
+
+
+def read_views(folders: Sequence[Path], size: int) -> np.ndarray:
+    """Return uint8 `[folders, views, size, size, 3]`."""
     files = [sorted(folder.glob("view_*.png")) for folder in folders]
     views = max(map(len, files))
     images = np.empty((len(folders), views, size, size, 3), np.uint8)
-    for row, folder, paths in zip(images, folders, files, strict=True):
+    for row, folder, paths in zip(images, counted(folders), files, strict=True):
         if len(paths) < views:
             raise ValueError(f"{folder} has {len(paths)} views of {views}; remove it, and render")
         row[:] = read_images(paths, size)[0]
-    return images, [folder.relative_to(root).as_posix() for folder in folders]
+    return images

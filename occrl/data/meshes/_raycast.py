@@ -59,11 +59,12 @@ def _camera(azimuth: float, elevation: float) -> np.ndarray:
 
 
 def render_views(
-    surface: Surface, *, views: int, elevation: float, size: int, box: int
+    surface: Surface, *, views: int, elevation: float, size: int, box: int, symmetric: bool = False
 ) -> np.ndarray:
     """Return orthographic views on white, as uint8 `[views, size, size, 3]`.
 
-    All have one scale: the largest at which each fits the central square of `box` pixels.
+    All have one scale: the largest at which each fits the central square of `box` pixels. If
+    the surface is `symmetric` about x = 0, the second half of the turn is the first in a mirror.
     """
     points = surface.corners.reshape(-1, 3)
     low, high = points.min(axis=0), points.max(axis=0)
@@ -71,13 +72,13 @@ def render_views(
         raise ValueError("it has no extent")
     points = ((points - (low + high) / 2) / (high - low).max()).astype(np.float32)
     scene = _Scene(points.reshape(-1, 3, 3))
-    azimuths = np.arange(views) * 2 * np.pi / views
+    azimuths = np.arange(views // 2 + 1 if symmetric else views) * 2 * np.pi / views
     cameras = [_camera(azimuth, np.radians(elevation)) for azimuth in azimuths]
     reaches = np.array([np.abs(camera[:2] @ points.T).max(axis=1) for camera in cameras])
     side = size * _SAMPLES
     places = (np.arange(side, dtype=np.float32) + 0.5 - side / 2) * 2 * reaches.max() / box
     places /= _SAMPLES
-    images = np.full((views, side, side, 3), 255, np.uint8)
+    images = np.full((len(cameras), side, side, 3), 255, np.uint8)
     for image, camera, (across, up) in zip(images, cameras, reaches, strict=True):
         rows, columns = np.nonzero((np.abs(places) <= up)[:, None] & (np.abs(places) <= across))
         origins = np.stack([places[columns], -places[rows], np.full(len(rows), 2, np.float32)], 1)
@@ -88,7 +89,8 @@ def render_views(
         image[rows[struck], columns[struck]] = 255 * shade * _colours(surface, faces, u, v)
     if (images == 255).all():
         raise ValueError("no view shows any of it")
-    return np.stack([np.asarray(Image.fromarray(image).reduce(_SAMPLES)) for image in images])
+    shown = [np.asarray(Image.fromarray(image).reduce(_SAMPLES)) for image in images]
+    return np.stack(shown + [shown[views - view][:, ::-1] for view in range(len(shown), views)])
 
 
 def _brightness(normals: np.ndarray) -> np.ndarray:
