@@ -74,6 +74,10 @@ class LossConfig:
         kl_weight: of the divergence from the prior, for Mathieu et al. only.
         scale: multiplies `adversarial_weight` and the two penalties, which must grow with the
             squared error. 0 measures it: the variance of the images, summed over their values.
+        discriminator_noise: standard deviation of noise on every image that the stacked
+            discriminator sees, which keeps it from winning on sharpness alone.
+        mismatched_weight: of real pairs from two groups, as further negatives for the stacked
+            discriminator. They teach it to compare the two images.
     """
 
     adversarial_weight: float = 0.7
@@ -86,10 +90,13 @@ class LossConfig:
     counterparts_every: int = 100
     kl_weight: float = 1.0
     scale: float = 1.0
+    discriminator_noise: float = 0.0
+    mismatched_weight: float = 0.0
 
     def __post_init__(self) -> None:
         require_between(self, 0, math.inf, "adversarial_weight", "kl_weight", "scale")
         require_between(self, 0, math.inf, "varying_noise", "varying_penalty", "leak_penalty")
+        require_between(self, 0, math.inf, "discriminator_noise", "mismatched_weight")
         require_between(self, 0, 4096, "counterparts")
         require_between(self, 1, 10_000, "counterparts_every")
         require_between(self, 1, math.inf, "adversarial_every")

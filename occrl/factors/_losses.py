@@ -59,6 +59,11 @@ def composite_loss(swap: Tensor, adversarial: Tensor, weight: float = 1.0) -> Te
     return swap + weight * adversarial
 
 
+def mismatch_loss(logits: Tensor, differ: Tensor) -> Tensor:
+    """-log(1 - Dsc) of real pairs, averaged over those whose images `differ` in their group."""
+    return (nn.functional.softplus(logits) * differ).sum() / differ.sum().clamp_min(1)
+
+
 def matching_loss(first: Tensor, second: Tensor, groups: Tensor) -> Tensor:
     """An addition: each of `second` must pick its own group among the embeddings `first`.
 

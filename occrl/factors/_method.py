@@ -101,6 +101,9 @@ class FactorsMethod:
             tensors["counterpart_noise"] = noise(loss.counterparts)
         if terms.adversarial and mathieu:
             tensors["prior"] = noise(count)
+        elif terms.adversarial and loss.discriminator_noise > 0:
+            shape = 3, *tensors["first"].shape
+            tensors["pixel_noise"] = torch.from_numpy(rng.standard_normal(shape, np.float32))
         return Batch(tensors, terms)
 
     def _triplets(self, index: int, rng: np.random.Generator) -> dict[str, Tensor]:

@@ -15,6 +15,7 @@ from occrl.factors._losses import (
     generator_loss,
     leak,
     matching_loss,
+    mismatch_loss,
     prior_divergence,
     squared_error,
     swap_loss,
@@ -106,7 +107,11 @@ def pair_step(
         total = total + losses["counterpart"] + penalty * length
     if terms.adversarial:
         fake = _draw_fakes(network, third_of_triplet(of_second.varying), of_first.common)
-        losses["discriminator"] = _critic_loss(critic, pairs, fake.detach())
+        if config.discriminator_noise > 0:
+            noise = config.discriminator_noise * batch.tensors["pixel_noise"].permute(0, 1, 4, 2, 3)
+            pairs = Pairs(pairs.first + noise[0], pairs.second + noise[1], pairs.groups)
+            fake = fake + noise[2]
+        losses["discriminator"] = _critic_loss(critic, pairs, fake.detach(), config)
         update("discriminator", losses["discriminator"])
         adversarial = _fooling_loss(critic, pairs, fake, config.non_saturating)
         total = composite_loss(total, adversarial, config.scale * config.adversarial_weight)
@@ -130,10 +135,22 @@ def _counterpart_loss(
     return squared_error(drawn, targets), clean.square().sum() / count
 
 
-def _critic_loss(critic: nn.Module, pairs: Pairs, fake: Tensor) -> Tensor:
+def _stacked_loss(critic: nn.Module, pairs: Pairs, fake: Tensor, mismatched: float) -> Tensor:
+    seconds = [pairs.second, fake]
+    if mismatched > 0:
+        seconds.append(third_of_triplet(pairs.second))
+    firsts = torch.cat([pairs.first] * len(seconds))
+    real, faked, *others = critic(firsts, torch.cat(seconds)).chunk(len(seconds))
+    loss = -adversarial_loss(real, faked)
+    for logits in others:
+        differ = pairs.groups != third_of_triplet(pairs.groups)
+        loss = loss + mismatched * mismatch_loss(logits, differ)
+    return loss
+
+
+def _critic_loss(critic: nn.Module, pairs: Pairs, fake: Tensor, config: LossConfig) -> Tensor:
     if not isinstance(critic, MatchingDiscriminator):
-        logits = critic(torch.cat([pairs.first, pairs.first]), torch.cat([pairs.second, fake]))
-        return -adversarial_loss(*logits.chunk(2))
+        return _stacked_loss(critic, pairs, fake, config.mismatched_weight)
     realism, embeddings = critic.embed(torch.cat([pairs.first, pairs.second, fake]))
     _, second_realism, fake_realism = realism.chunk(3)
     first, second, faked = embeddings.chunk(3)
