@@ -54,7 +54,7 @@ class Assembly:
         if abs(centre[0]) > 1e-9:
             corners = np.concatenate([corners, corners[:, ::-1] * [-1, 1, 1]])
         self._corners.append(corners)
-        self._colours.append(np.broadcast_to(np.float32(colour), corners.shape))
+        self._colours.append(np.full(corners.shape, colour, np.float32))
 
     def box(self, x: Span | float, y: Span, z: Span, colour: Colour) -> None:
         """Add a box. A single `x` is the half width of a centred one."""
