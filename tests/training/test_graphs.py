@@ -26,6 +26,11 @@ TRAIN = {"steps": 6, "batch_size": 2, "warmup_steps": 4, "validate_every": 0, "l
 SCENE = {"scene": {"image_size": 16, "objects": 2}}
 SMALL = SCENE | {"model": {"width": 16, "iterations": 2}}
 COUNTERPARTS = {"counterparts": 2, "counterparts_every": 2, "leak_penalty": 0.1}
+STACKED = {
+    "model.discriminator": "stacked",
+    "loss.discriminator_noise": 0.3,
+    "loss.mismatched_weight": 1,
+}
 # The preset, its overrides, and the number of variants that are taken often enough for a graph.
 CASES = {
     "balls": ("balls", SMALL | {"loss.latent_start": 5, "train.steps": 10}, 2),
@@ -40,7 +45,7 @@ CASES = {
         {"loss": COUNTERPARTS | {"adversarial_every": 2}, "train.steps": 16},
         2,
     ),
-    "stacked": ("digits", {"model.discriminator": "stacked", "model.normalization": "batch"}, 1),
+    "stacked": ("digits", STACKED | {"model.normalization": "batch"}, 1),
     "labels": ("digits", {"model.discriminator": "labels", "model.normalization": "instance"}, 1),
 }
 
