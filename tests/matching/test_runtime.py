@@ -112,10 +112,10 @@ except KeyboardInterrupt:
 
 
 LONG_CALLS = {
-    "dense": "hungarian(np.outer(np.arange(6000.0), np.arange(9000.0)))",
+    "dense": "hungarian(dense)",
     "sparse": "hungarian(band, on_invalid='avoid')",
     "points": "match_points(*rng.random((2, 100_000, 40)), max_distance=1)",
-    "duals": "assignment_duals(np.outer(np.arange(6000.0), np.arange(9000.0)))",
+    "duals": "assignment_duals(dense)",
     "k best": "k_best(rng.random((300, 300)), 100_000)",
 }
 
@@ -131,6 +131,8 @@ rng = np.random.default_rng(0)
 rows = np.repeat(np.arange(100_000), 20)
 cols = rows + rng.integers(0, 20_000, len(rows))
 band = scipy.sparse.csr_array((rows * (cols - 5e4), (rows, cols)))
+# It takes 20 s. On a virtual machine, just touching the memory of a larger one can take a second.
+dense = np.outer(np.arange(3000.0), np.arange(4500.0))
 signal.signal(signal.SIGPROF, signal.default_int_handler)
 start = time.process_time()
 signal.setitimer(signal.ITIMER_PROF, 1)
