@@ -112,7 +112,8 @@ def test_each_variant_has_fixed_shapes_and_images_travel_as_bytes(case):
         tensors, variant = method.draw(index, np.random.default_rng(index))
         layout = {name: (each.shape, each.stride(), each.dtype) for name, each in tensors.items()}
         assert layouts.setdefault(variant, layout) == layout
-        images = [each for name, each in tensors.items() if each.ndim > 3 and name != "backgrounds"]
+        floats = "backgrounds", "pixel_noise"
+        images = [each for name, each in tensors.items() if each.ndim > 3 and name not in floats]
         assert all(each.dtype == torch.uint8 for each in images)
 
 
