@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from occrl.attention._checks import check_mask
 from occrl.attention._layers import is_untouched
-from occrl.attention._projections import CalledProjections, FoldedProjections, Problem
+from occrl.attention._projections import CalledProjections, FoldedProjections, Problem, Projections
 from occrl.attention._unchanged import bind_if_unchanged
 from occrl.attention._weights import SavedWeights
 
@@ -172,7 +172,7 @@ class SlotAttention(nn.Module):
 
     def _projections(
         self, inputs: Tensor, mask: Tensor | None, slots: Tensor, tracked: int
-    ) -> FoldedProjections | CalledProjections:
+    ) -> Projections:
         features = self._features(inputs)
         problem = Problem(
             features=features,
@@ -188,9 +188,7 @@ class SlotAttention(nn.Module):
             return FoldedProjections(problem, norm, to_k, to_v, slots.shape[1], tracked)
         return CalledProjections(problem, norm, to_k, to_v)
 
-    def _refine(
-        self, slots: Tensor, projections: FoldedProjections | CalledProjections, maps: bool
-    ) -> tuple[Tensor, Tensor]:
+    def _refine(self, slots: Tensor, projections: Projections, maps: bool) -> tuple[Tensor, Tensor]:
         updates, attention = projections.attend(self._queries(slots), maps)
         slots = self.gru(updates.flatten(0, 1), slots.flatten(0, 1)).view(slots.shape)
         return slots + self.mlp(slots), attention

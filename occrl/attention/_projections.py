@@ -1,11 +1,10 @@
 """The inputs' side of the module: their norm, keys and values, and attention to them.
 
-Each class is made once for a call of the module. Its `attend` takes a round's queries, and gives
-the updates and, if `maps`, the attention.
+Each class is made once for a call of the module.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple, cast
+from typing import NamedTuple, Protocol, cast
 
 import torch
 from torch import Tensor, nn
@@ -14,6 +13,11 @@ from occrl.attention._layers import is_untouched
 from occrl.attention._op import attend
 from occrl.attention._rounds import FusedRounds, Norm, PlainRounds
 from occrl.attention._routing import is_fusable, is_under_autocast, result_dtype, takes_triton
+
+
+class Projections(Protocol):
+    def attend(self, queries: Tensor, maps: bool) -> tuple[Tensor, Tensor]:
+        """Take a round's queries, and give the updates and, if `maps`, the attention."""
 
 
 class Problem(NamedTuple):

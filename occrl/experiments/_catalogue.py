@@ -1,10 +1,17 @@
 """The experiments that `occrl reproduce` knows."""
 
-from occrl.experiments import _object_figures, _object_tables, _object_variants
+from occrl.experiments import (
+    _factor_transfer,
+    _factor_views,
+    _object_figures,
+    _object_plain,
+    _object_tables,
+    _object_variants,
+)
 from occrl.experiments._experiment import Experiment
-from occrl.experiments._factor_experiments import FACTOR_EXPERIMENTS
 
 EXPERIMENTS: dict[str, Experiment] = {
+    "balls-plain": _object_plain.PLAIN,
     "table1": _object_tables.TABLE_1,
     "table2": _object_tables.TABLE_2,
     "figure1": _object_figures.FIGURE_1,
@@ -12,5 +19,9 @@ EXPERIMENTS: dict[str, Experiment] = {
     "matchers": _object_variants.MATCHERS,
     "sparse": _object_variants.SPARSE,
     "scenes": _object_variants.SCENES,
-    **FACTOR_EXPERIMENTS,
+    "mnist-plain": _factor_transfer.PLAIN,
+    "shortcut": _factor_views.SHORTCUT,
+    "normalization": _factor_views.NORMALIZATION,
+    "transfer": _factor_transfer.TRANSFER,
+    "ambiguity": _factor_views.AMBIGUITY,
 }

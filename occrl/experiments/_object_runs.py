@@ -4,7 +4,11 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from occrl.data import SceneGenerator
 from occrl.experiments._experiment import Experiment, Results, Run, Trained
+from occrl.objects import slots_figure
+from occrl.runs import load
+from occrl.training import Stream, stream
 
 # Neither setting changes what a run learns; they only cut the time spent on scoring.
 SCORING = {"eval.scenes": 500, "train.validate_every": 400}
@@ -38,6 +42,12 @@ def experiment(
 def figure(value: float) -> str:
     """Write a score to four places, with no sign on a zero."""
     return f"{value:z.4f}"
+
+
+def slots_picture(run: Trained) -> bytes:
+    """Show what each of a run's slots sees in some held-out scenes."""
+    scenes = SceneGenerator(run.config.scene).labelled(12, stream(Stream.FIGURES))
+    return slots_figure(load(run.folder), scenes.images, scenes.masks)
 
 
 def cost(trained: Mapping[Any, Trained]) -> str:

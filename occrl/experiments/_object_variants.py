@@ -4,12 +4,9 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from occrl.data import SceneGenerator
 from occrl.experiments._experiment import Experiment, Results, Run, Trained, markdown_table
-from occrl.experiments._object_runs import SCORING, cost, experiment, figure, slots
-from occrl.objects import WITHOUT_ADDITIONS, slots_figure
-from occrl.runs import load
-from occrl.training import Stream, stream
+from occrl.experiments._object_runs import SCORING, cost, experiment, figure, slots, slots_picture
+from occrl.objects import WITHOUT_ADDITIONS
 
 _SCORES = {"mcc": "MCC", "ld": "LD", "foreground_ari": "Foreground ARI"}
 
@@ -27,13 +24,8 @@ def _present(trained: Mapping[str, Trained], text: str, pictured: Mapping[str, s
         if len(each["mcc_by_property"]) > 2:
             listed = (f"{name} {figure(mcc)}" for name, mcc in each["mcc_by_property"].items())
             parts.append(f"{label}, MCC by property: {', '.join(listed)}.")
-    figures = {name: _picture(trained[label]) for name, label in pictured.items()}
+    figures = {name: slots_picture(trained[label]) for name, label in pictured.items()}
     return Results(values, "\n\n".join([*parts, cost(trained)]), figures)
-
-
-def _picture(run: Trained) -> bytes:
-    scenes = SceneGenerator(run.config.scene).labelled(12, stream(Stream.FIGURES))
-    return slots_figure(load(run.folder), scenes.images, scenes.masks)
 
 
 def _list(title: str, plan: Mapping[str, Run], text: str, **pictured: str) -> Experiment:

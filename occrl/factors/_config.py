@@ -10,7 +10,6 @@ from occrl.training import TrainConfig
 
 Normalization: TypeAlias = Literal["none", "batch", "instance"]
 
-_SMALLEST_MAP = 8
 _MOST_WEIGHTS = 250_000_000
 
 
@@ -22,7 +21,7 @@ class ModelConfig:
         varying: width of the varying feature.
         common: width of the common feature.
         stages: how often each network halves, or doubles, the image's side; 0 for as many as
-            bring it down to 8.
+            bring it down to `smallest_map`.
         width: channels of the encoder's first stage and the decoder's last. Each deeper stage
             has twice as many, up to eight times this.
         normalization: in the encoder and the decoder.
@@ -31,6 +30,7 @@ class ModelConfig:
             and selects their whole objective.
         discriminator_width: channels of the discriminator's first stage.
         discriminator_depth: convolutions in each stage of the stacked discriminator.
+        smallest_map: with `stages` of 0, the most that the innermost maps' side may be.
     """
 
     varying: int = 64
@@ -41,15 +41,17 @@ class ModelConfig:
     discriminator: Literal["matching", "stacked", "labels"] = "matching"
     discriminator_width: int = 8
     discriminator_depth: int = 1
+    smallest_map: int = 8
 
     def __post_init__(self) -> None:
         require_between(self, 1, 8192, "varying", "common")
         require_between(self, 1, 512, "width", "discriminator_width")
         require_between(self, 0, 8, "stages")
         require_between(self, 1, 8, "discriminator_depth")
+        require_between(self, 4, 1024, "smallest_map")
 
     def stages_for(self, image_size: int) -> int:
-        return self.stages or max(math.ceil(math.log2(image_size / _SMALLEST_MAP)), 1)
+        return self.stages or max(math.ceil(math.log2(image_size / self.smallest_map)), 1)
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,8 @@ from occrl.matching import hungarian
 
 _MOST_OF_A_GROUP = 512
 _AT_ONCE = 64
+# A large group beside a small one has many images to encode for few pairs. The pool then repeats.
+_MOST_IMAGES_A_PAIR = 4
 
 
 class Counterparts(nn.Module):
@@ -40,15 +42,16 @@ class Counterparts(nn.Module):
         self, network: SplitAutoencoder, data: GroupedImages, rng: np.random.Generator
     ) -> None:
         """Match each of a chain of random groups with the next, until the pool is full again."""
-        found = np.empty((0, 2), np.int64)
+        found, budget = np.empty((0, 2), np.int64), _MOST_IMAGES_A_PAIR * len(self.rows)
         for (rows, ours), (others, theirs) in itertools.pairwise(self._chain(network, data, rng)):
             partners = hungarian(torch.cdist(ours, theirs).square().numpy(), on_invalid="avoid")
             # Features that are not finite match nothing. The loss then reports them.
             matched = partners >= 0 if partners.max() >= 0 else slice(None)
             found = np.concatenate([found, np.stack([rows, others[partners]], axis=1)[matched]])
-            if len(found) >= len(self.rows):
+            budget -= len(others)
+            if len(found) >= len(self.rows) or budget <= 0:
                 break
-        self.rows.copy_(torch.from_numpy(found[: len(self.rows)]))
+        self.rows.copy_(torch.from_numpy(np.resize(found, self.rows.shape)))
         self._copy_to_host()
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:

@@ -15,6 +15,7 @@ from occrl.metrics import chance_average_precision, mean_average_precision
 from occrl.training import Stream, stream
 
 _AT_ONCE = 64
+_MOST_FRAMES = 300
 
 
 class Transfers(NamedTuple):
@@ -174,9 +175,10 @@ def target_errors(transfers: Transfers, data: GroupedImages) -> dict[str, Any]:
 
 
 def ambiguity(model: FactorModel, data: GroupedImages) -> Ambiguity:
-    return reference_ambiguity(
-        model.encode(data.images[:]).varying[np.stack(data.members)], data.names
-    )
+    """Compare the frames of the first few hundred identities."""
+    rows = np.stack(data.members[:_MOST_FRAMES])
+    varying = model.encode(data.images[rows.ravel()]).varying
+    return reference_ambiguity(varying.reshape(*rows.shape, -1), data.names[:_MOST_FRAMES])
 
 
 def _as_json(found: Ambiguity) -> dict[str, Any]:

@@ -15,6 +15,22 @@ PAPER_OBJECTIVE = {
 }
 """Equation 8 as it is printed, with no addition."""
 
+STEADIED_OBJECTIVE = PAPER_OBJECTIVE | {
+    "loss.non_saturating": True,
+    "loss.discriminator_noise": 0.2,
+    "loss.mismatched_weight": 2.0,
+}
+"""The same, with the usual ways to steady a GAN. The features have no noise and no penalty."""
+
+
+def mean_error_scale(channels: int, image_size: int) -> float:
+    """Return the `loss.scale` at which λ weighs against a mean over values from -1 to 1.
+
+    That is how DCGAN's images are stored. Our squared error is a sum over values from 0 to 1.
+    """
+    return channels * image_size**2 / 4
+
+
 _DIGITS = FactorsConfig()
 _MNIST = override(
     _DIGITS,
@@ -23,6 +39,14 @@ _MNIST = override(
         "model": {"discriminator_width": 16},
         "loss": {"adversarial_weight": 4, "varying_penalty": 1, "leak_penalty": 8},
         "train": {"steps": 3000, "learning_rate": 2e-3, "validate_every": 500},
+    },
+)
+_MNIST_PLAIN = override(
+    _MNIST,
+    {
+        **STEADIED_OBJECTIVE,
+        "loss.scale": mean_error_scale(1, 28),
+        "train": {"steps": 6000, "learning_rate": 1e-3, "checkpoint_every": 1000},
     },
 )
 _SPRITES = override(
@@ -41,47 +65,44 @@ _SPRITES = override(
         "eval": {"pairs": 1000, "images": 1500},
     },
 )
-# Its split is the first that parts neither pair of near-duplicates among the manual's 30 cars.
-_CARS = override(
-    _DIGITS,
-    {
-        "data": {"kind": "views", "category": "car", "image_size": 32, "recolour": True},
-        "data.split_seed": 4,
-        "model": {"varying": 128, "common": 128, "stages": 3, "normalization": "instance"},
-        "loss": {"adversarial_weight": 1, "varying_penalty": 0.05},
-        "train": {"steps": 600, "batch_size": 16},
-        "eval": {"pairs": 500, "classifier_steps": 100},
-    },
-)
-_CHAIRS = override(
-    _CARS,
-    {
-        "data": {"category": "chair", "split_seed": 0, "recolour": False},
-        "model": {"normalization": "none"},
-        "loss": {
-            "adversarial_weight": 0.2,
-            "adversarial_every": 2,
-            "varying_penalty": 0.5,
-            "leak_penalty": 5,
-        },
-        "train": {"steps": 4000, "learning_rate": 2e-3},
-    },
-)
 _GROUPS = override(
     _DIGITS,
     {
         "data": {"kind": "groups", "image_size": 0},
-        "model": {"stages": 0},
+        # At 64 pixels this gives a fourth stage, without which fronts are taken for backs.
+        "model": {"stages": 0, "smallest_map": 7},
         "loss": {
             "adversarial_weight": 0.005,
-            "adversarial_every": 2,
-            "varying_penalty": 0.025,
-            "leak_penalty": 0.2,
+            "adversarial_every": 4,
+            "varying_penalty": 0.002,
+            "leak_penalty": 0.1,
+            "counterparts": 16,
             "scale": 0,
         },
-        "train": {"steps": 4000, "learning_rate": 2e-3, "validate_every": 250},
+        "train": {
+            "steps": 14_000,
+            "batch_size": 16,
+            "learning_rate": 1.5e-3,
+            "decay_fraction": 0.8,
+            "log_every": 100,
+            "validate_every": 1000,
+        },
     },
 )
+_CARS = override(
+    _GROUPS,
+    {
+        # That leaves 3,000 identities for training, and 300 for the test.
+        "data": {"kind": "views", "category": "car", "image_size": 64, "generated": 3333},
+        "data.test_fraction": 0.09,
+        "data.validation_fraction": 0.01,
+        "model": {"varying": 16, "common": 128},
+        "loss": {"adversarial_weight": 0, "adversarial_every": 1, "leak_penalty": 0.02},
+        "train.steps": 12_000,
+        "eval.classifier_steps": 2000,
+    },
+)
+_CHAIRS = override(_CARS, {"data.category": "chair", "train.steps": 26_000})
 
 
 def _full_size(preset: FactorsConfig, **settings: dict[str, float]) -> FactorsConfig:
@@ -112,6 +133,7 @@ FACTOR_PRESETS = {
     "cars": _CARS,
     "chairs": _CHAIRS,
     "groups": _GROUPS,
+    "mnist-plain": _MNIST_PLAIN,
     "mnist-paper": _full_size(_MNIST, model={"stages": 3}),
     "sprites-paper": _full_size(
         _SPRITES, data={"published_split": True}, model={"common": 448, "stages": 4}

@@ -22,5 +22,11 @@ RECIPES = (
         review,
         _preset_of,
         transfer_png=lambda *arguments: picture_png(transfer_grid(*arguments)),
+        later_settings={
+            "data.generated": 0,
+            "model.smallest_map": 8,
+            "loss.discriminator_noise": 0.0,
+            "loss.mismatched_weight": 0.0,
+        },
     ),
 )

@@ -47,6 +47,9 @@ class ModelConfig:
             and the objects' contrast with it is normalised. Otherwise it is one colour.
         seeding: addition. Start the slots at foreground tokens that lie far apart.
         locality: addition. Each slot prefers the pixels around a centre that it predicts.
+        sinkhorn: slot attention gives each slot an equal share of the tokens, by learned weights.
+            It excludes `locality`.
+        implicit: differentiate only the last round of slot attention.
     """
 
     architecture: Literal["small", "paper"] = "small"
@@ -63,6 +66,8 @@ class ModelConfig:
     fit_background: bool = False
     seeding: bool = True
     locality: bool = True
+    sinkhorn: bool = False
+    implicit: bool = False
 
     def __post_init__(self) -> None:
         require_between(self, 0, 32, "slots")
@@ -70,6 +75,8 @@ class ModelConfig:
         require_between(self, 1, 16, "iterations", "patch", "encoder_layers", "decoder_layers")
         if self.centred_decoder and not self.locality:
             raise ValueError("centred_decoder needs model.locality; turn both off, or neither")
+        if self.sinkhorn and self.locality:
+            raise ValueError("sinkhorn cannot be combined with model.locality; turn one off")
 
     @property
     def token_size(self) -> int:

@@ -9,6 +9,27 @@ _SHAPES = {
     # One token then sees a whole object, which its shape takes.
     "model": {"encoder_layers": 2},
 }
+_PLAIN = {
+    "model": {
+        "seeding": False,
+        "locality": False,
+        "subtract_background": False,
+        "sinkhorn": True,
+        "implicit": True,
+        "iterations": 4,
+        "decoder_width": 32,
+        "decoder_layers": 2,
+    },
+    "loss": {"matcher": "lp", "slot_cue": 0, "total_offset": 0, "latent_start": 5000},
+    "train": {
+        "steps": 10_000,
+        "learning_rate": 2e-3,
+        "warmup_steps": 200,
+        "log_every": 100,
+        "validate_every": 500,
+        "checkpoint_every": 1000,
+    },
+}
 # From the authors' code for their later paper: 2,000 epochs of 10,000 pairs come before the
 # latent loss.
 _PAPER = {
@@ -33,6 +54,7 @@ _CONVNET = {
 SCENE_PRESETS = {
     "balls": ObjectsConfig(),
     "shapes": override(ObjectsConfig(), _SHAPES),
+    "balls-plain": override(ObjectsConfig(), _PLAIN),
     "balls-paper": override(ObjectsConfig(), {**_PAPER, **WITHOUT_ADDITIONS}),
 }
 PAIRS_PRESETS = {"pairs": PairsConfig()}

@@ -9,6 +9,8 @@ from occrl.objects._presets import CONVNET_PRESETS, PAIRS_PRESETS, SCENE_PRESETS
 from occrl.report import Report
 from occrl.training import Recipe
 
+_LATER = {"model.sinkhorn": False, "model.implicit": False}
+
 
 def _evaluate(method: ObjectsMethod | _pairs_method.PairsMethod) -> dict[str, Any]:
     return _report.evaluate(method.subject())
@@ -26,6 +28,7 @@ RECIPES = (
         lambda config: ObjectsMethod(config).model,
         _evaluate,
         _review,
+        later_settings=_LATER,
     ),
     Recipe(
         PairsConfig,
@@ -34,6 +37,7 @@ RECIPES = (
         _pairs_method.untrained_model,
         _evaluate,
         _review,
+        later_settings=_LATER,
     ),
     Recipe(
         _convnet.ConvNetConfig,

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from occrl import factors, objects
-from occrl.config import override, read_toml
+from occrl.config import override, read_toml, settings_of
 from occrl.training import Recipe
 
 Config: TypeAlias = Any
@@ -60,4 +60,9 @@ def _from_values(values: Mapping[str, Any]) -> tuple[str, Config]:
     name = str(values.get("preset", DEFAULT_PRESET)).strip().lower()
     if name not in PRESETS:
         raise ValueError(f"preset must be one of {', '.join(PRESETS)}, got '{name}'")
-    return name, override(PRESETS[name], {key: values[key] for key in values if key != "preset"})
+    preset, settings = PRESETS[name], {key: values[key] for key in values if key != "preset"}
+    later = recipe_of(preset).later_settings
+    # A file with every other setting is an older run's, which today's preset must not change.
+    if settings_of(preset).keys() - settings.keys() <= later.keys():
+        settings = {**later, **settings}
+    return name, override(preset, settings)

@@ -1,7 +1,7 @@
 """All that `occrl.runs` knows of a method."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -69,6 +69,7 @@ class Recipe:
             it is the first.
         transfer_png: from a model and two batches of images to a picture of their transfers, for a
             model that has `transfer`.
+        later_settings: those that the first release lacked, with the values that behave as it did.
     """
 
     config_type: type
@@ -79,3 +80,4 @@ class Recipe:
     review: Callable[[Any], tuple[dict[str, Any], Report]]
     preset_of: Callable[[Any], str] | None = None
     transfer_png: Callable[..., bytes] | None = None
+    later_settings: Mapping[str, Any] = field(default_factory=dict)

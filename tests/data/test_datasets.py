@@ -129,9 +129,10 @@ def test_the_original_sprites_equal_the_npz(test_data):
         assert set(ours) == set(theirs)
 
 
-def test_the_cars_preset_keeps_the_near_duplicate_sedans_together():
-    train, _, _ = divide(30, FACTOR_PRESETS["cars"].data, "meshes")
-    assert {2, 3, 4, 5} <= set(train)
+@pytest.mark.parametrize("preset", ["cars", "chairs", "cars-paper"])
+def test_the_generated_identities_are_as_many_as_the_papers_cars(preset):
+    config = FACTOR_PRESETS[preset].data
+    assert [len(part) for part in divide(config.generated, config, "meshes")] == [3000, 33, 300]
 
 
 def test_pairs_share_a_group_and_strangers_do_not():

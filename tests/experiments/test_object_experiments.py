@@ -37,8 +37,18 @@ def test_figure_1_needs_no_runs_beyond_the_tables():
     assert folders("figure1") < folders("table1") | folders("table2")
 
 
-@pytest.mark.parametrize("name", ["table1", "table2", "figure1", "offsets", "matchers", "sparse"])
-def test_the_published_pages_follow_from_their_runs_metrics(name):
+def test_the_plain_preset_keeps_only_additions_that_do_not_help_slots_to_bind():
+    kept = {
+        key for key, _ in WITHOUT_ADDITIONS.items() - settings_of(PRESETS["balls-plain"]).items()
+    }
+    assert kept == {"loss.pixel_stride", "loss.still_slots", "loss.robust_scale"}
+
+
+@pytest.mark.parametrize(
+    "name", ["balls-plain", "table1", "table2", "figure1", "offsets", "matchers", "sparse"]
+)
+def test_the_published_pages_follow_from_their_runs_metrics(name, monkeypatch):
+    monkeypatch.setattr("occrl.experiments._object_plain.slots_picture", lambda run: b"png")
     experiment = EXPERIMENTS[name]
     records = json.loads((RESULTS / f"{name}.json").read_bytes())["runs"]
     trained = {}

@@ -27,6 +27,19 @@ def test_counterparts_have_the_same_view_in_another_group():
     assert (groups[rows] != groups[counterparts]).all()
 
 
+def test_a_small_group_beside_a_large_one_takes_little_encoding():
+    groups, views = np.repeat([0, 1], [200, 2]), np.r_[:200, 99:101]
+    images = np.stack([views, groups], axis=1).astype(np.uint8).reshape(-1, 1, 2, 1)
+    network, encoded = Leaky(), []
+    network.encode = lambda batch: encoded.append(len(batch)) or Leaky().encode(batch)
+    pool, rng = Counterparts(400), np.random.default_rng(0)
+    pool.refresh(network, GroupedImages.from_labels(images, groups), rng)
+    assert sum(encoded) < 2000
+    rows, counterparts = pool.draw(500, rng)
+    assert (views[rows] == views[counterparts]).all()
+    assert (groups[rows] != groups[counterparts]).all()
+
+
 def test_the_leak_is_the_variance_of_what_a_pair_shares():
     first, second, shared = torch.randn(3, 20_000, 2, generator=torch.Generator().manual_seed(0))
     assert abs(leak(first + 5, second + 5)) < 0.05

@@ -156,21 +156,44 @@ def test_every_paper_preset_takes_two_steps(preset, data):
 
 @pytest.mark.parametrize(
     ("name", "runs", "figures"),
-    [("shortcut", 9, 3), ("normalization", 3, 0), ("transfer", 9, 2), ("ambiguity", 2, 3)],
+    [
+        ("mnist-plain", 6, 1),
+        ("shortcut", 9, 3),
+        ("normalization", 3, 0),
+        ("transfer", 9, 2),
+        ("ambiguity", 4, 3),
+    ],
 )
 def test_each_experiment_runs_in_quick_mode(name, runs, figures, data, no_plots):
-    source = data if name == "transfer" else data / "views"
+    source = {"transfer": data, "mnist-plain": data / "mnist"}.get(name, data / "views")
     page = reproduce(name, data / "out", quick=True, data=source)
     assert len(json.loads(page.with_suffix(".json").read_text())["runs"]) == runs
     assert page.read_text().count("![") == figures
+
+
+def test_the_experiment_on_sprites_needs_data(tmp_path):
     with pytest.raises(ValueError, match="needs --data"):
-        reproduce(name, data / "out")
+        reproduce("transfer", tmp_path)
+
+
+def test_without_data_the_chairs_are_generated(tmp_path, monkeypatch, no_plots):
+    monkeypatch.setenv("OCCRL_CACHE", str(tmp_path / "cache"))
+    small = {"data": {"generated": 7, "image_size": 16}}
+    occrl.train("chairs", out=tmp_path / "run", overrides=BRIEF | small)
+    assert len(list(tmp_path.glob("cache/views-16/chair/*/view_023.png"))) == 7
+    assert scores(tmp_path / "run")["training_ambiguity"]["identities"] == 3
+
+
+def test_the_plain_preset_puts_no_price_on_the_features():
+    config = FACTOR_PRESETS["mnist-plain"]
+    differing = {key for key, _ in PAPER_OBJECTIVE.items() - settings_of(config).items()}
+    assert differing == {"loss.non_saturating"}
 
 
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("cars", "say where they are with --data"),
+        ("sprites", "say where they are with --data"),
         ("digits --data .", "takes no data"),
         ("cars --data .", "occrl render"),
         ("sprites --data .", "neither sprites.npz"),

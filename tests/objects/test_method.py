@@ -11,6 +11,7 @@ from occrl.objects._method import ObjectsMethod
 from occrl.objects.networks._geometry import farthest_tokens, position_basis
 
 FULL_SIZE = {"model.architecture": "paper", "model.width": 8, "scene.image_size": 16}
+SINKHORN = SWITCHES | {"model.sinkhorn": True, "model.implicit": True}
 
 
 def total_loss(overrides):
@@ -24,7 +25,7 @@ def test_each_addition_has_a_switch_that_works(key):
     assert total_loss({key: SWITCHES[key]})[1] != total_loss({})[1]
 
 
-@pytest.mark.parametrize("overrides", [{}, SWITCHES | {"loss.matcher": "lp"}, FULL_SIZE])
+@pytest.mark.parametrize("overrides", [{}, SWITCHES | {"loss.matcher": "lp"}, FULL_SIZE, SINKHORN])
 @pytest.mark.parametrize("autocast", [False, True])
 def test_every_weight_gets_a_finite_gradient(overrides, autocast):
     with torch.autocast("cpu", enabled=autocast):

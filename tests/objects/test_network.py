@@ -15,6 +15,7 @@ SIDE, WIDTH = 16, 8
 SWITCHES = {
     "default": {},
     "plain": {"seeding": False, "locality": False, "subtract_background": False},
+    "sinkhorn": {"locality": False, "sinkhorn": True, "implicit": True},
     "fitted": {"fit_background": True, "centred_decoder": True},
     "paper": {"architecture": "paper"},
 }
@@ -163,3 +164,10 @@ def test_a_copy_inside_another_module_loads_saved_weights(clone):
     assert state["0.gain"] == copied.gain == 2
     assert not copied.background.any()
     assert copied.initialiser.embed_seed.bias.eq(1).all()
+
+
+def test_the_full_size_networks_layers_pass_the_signal_on():
+    network = build(architecture="paper")
+    maps = torch.randn(4, 3, SIDE, SIDE)
+    assert network.encoder(maps).square().mean() > 0.1
+    assert network.decoder.layers[:-1](torch.randn(4, WIDTH, 8, 8)).square().mean() > 0.1

@@ -37,6 +37,7 @@ CASES = {
     "bf16": ("balls", SMALL | {"loss.matcher": "hungarian", "train.precision": "bf16-mixed"}, 1),
     "shapes": ("shapes", SMALL | {"scene.distractors": "angle", "scene.background": "texture"}, 1),
     "minimum": ("balls", SMALL | {"scene.moved": 1, "loss.matcher": "minimum"}, 1),
+    "plain": ("balls-plain", SMALL | {"loss.latent_start": 0}, 1),
     "paper": ("balls-paper", SMALL | {"loss.latent_start": 0}, 1),
     "pairs": ("pairs", {"data.path": str(OLD_RUNS / "pairs.npz"), "model.iterations": 2}, 1),
     "convnet": ("convnet", SCENE | {"model.width": 2, "train.batch_size": 4}, 1),

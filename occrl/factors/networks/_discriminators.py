@@ -26,6 +26,11 @@ class StackedDiscriminator(nn.Module):
                 layers += [nn.Conv2d(before, width, 3, padding=1), nn.LeakyReLU(SLOPE, True)]
                 before = width
             layers.append(nn.MaxPool2d(2, ceil_mode=True))
+        # With torch's default, the images would fade in a few layers, and only the biases remain.
+        for layer in layers:
+            if isinstance(layer, nn.Conv2d):
+                nn.init.kaiming_normal_(layer.weight, SLOPE)
+                nn.init.zeros_(layer.get_parameter("bias"))
         side = math.ceil(image_size / 2**stages)
         self.layers = nn.Sequential(
             *layers,

@@ -8,6 +8,7 @@ from occrl.objects.networks._attention import LocalSlotAttention, PlacedSlotAtte
 from occrl.objects.networks._decoders import BroadcastDecoder, CentredDecoder, ConvolutionalDecoder
 from occrl.objects.networks._encoders import patch_encoder, pixel_encoder
 from occrl.objects.networks._initialisers import RandomSlots, SeededSlots
+from occrl.objects.networks._sinkhorn import SinkhornSlotAttention
 from occrl.objects.networks._targets import (
     FittedBackground,
     PlainBackground,
@@ -52,9 +53,11 @@ def token_mixer(config: ModelConfig) -> nn.Module:
 
 
 def attention(config: ModelConfig, slots: int, token_basis: Tensor) -> PlacedSlotAttention:
-    if config.locality:
-        return LocalSlotAttention(slots, config.width, config.iterations, token_basis)
-    return PlacedSlotAttention(slots, config.width, config.iterations)
+    sizes = slots, config.width, config.iterations
+    kind = SinkhornSlotAttention if config.sinkhorn else PlacedSlotAttention
+    module = LocalSlotAttention(*sizes, token_basis) if config.locality else kind(*sizes)
+    module.implicit = config.implicit
+    return module
 
 
 def head(config: ModelConfig, properties: int) -> nn.Module:

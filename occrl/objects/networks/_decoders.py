@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from occrl.objects._config import UPSAMPLINGS
 from occrl.objects.networks._attention import Places
+from occrl.objects.networks._encoders import keeping_variance
 from occrl.objects.networks._geometry import Index, position_basis, select_pixels
 
 # An object spans a small part of the image, and the decoder must resolve its inside.
@@ -75,10 +76,11 @@ class ConvolutionalDecoder(nn.Module):
         self.embed_position = nn.Conv2d(2, width, 1)
         layers: list[nn.Module] = []
         for _ in range(UPSAMPLINGS):
-            layers += [nn.ConvTranspose2d(width, width, 5, 2, 2, output_padding=1), nn.ReLU()]
+            upsampling = nn.ConvTranspose2d(width, width, 5, 2, 2, output_padding=1)
+            layers += [keeping_variance(upsampling), nn.ReLU()]
         self.layers = nn.Sequential(
             *layers,
-            nn.Conv2d(width, width, 5, padding="same"),
+            keeping_variance(nn.Conv2d(width, width, 5, padding="same")),
             nn.ReLU(),
             nn.Conv2d(width, channels + 1, 3, padding="same"),
         )

@@ -1,5 +1,7 @@
 """Encoders: any module from maps `[B, C, H, W]` to a grid of features `[B, width, h, w]`."""
 
+import math
+
 import torch
 from torch import nn
 
@@ -13,9 +15,23 @@ def patch_encoder(channels: int, patch: int, hidden: int, width: int, depth: int
     return nn.Sequential(*layers).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
+def keeping_variance(layer: nn.Conv2d | nn.ConvTranspose2d) -> nn.Module:
+    """Initialise a convolution that precedes a ReLU as He et al. do, and return it.
+
+    Torch's default shrinks the variance sixfold in each layer. After the full-size network's
+    nine, too little of the objects is left for slots to bind to them.
+    """
+    inputs = layer.in_channels * math.prod(layer.kernel_size)
+    if layer.transposed:
+        inputs //= math.prod(layer.stride)
+    for name, parameter in layer.named_parameters():
+        nn.init.normal_(parameter, std=0 if name == "bias" else math.sqrt(2 / inputs))
+    return layer
+
+
 def pixel_encoder(channels: int, width: int) -> nn.Module:
     """Return the four 5 × 5 convolutions of Locatello et al., which make every pixel a token."""
     layers: list[nn.Module] = []
     for inputs in [channels, width, width, width]:
-        layers += [nn.Conv2d(inputs, width, 5, padding="same"), nn.ReLU(True)]
+        layers += [keeping_variance(nn.Conv2d(inputs, width, 5, padding="same")), nn.ReLU(True)]
     return nn.Sequential(*layers)

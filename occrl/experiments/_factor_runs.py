@@ -1,0 +1,62 @@
+"""What the experiments of Szabó et al. share: their objectives, and how their runs are shown."""
+
+import io
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from occrl.experiments._experiment import Run, Trained, markdown_table
+from occrl.factors import PAPER_OBJECTIVE, picture_png
+from occrl.report import panels, to_png
+from occrl.training import RunFolder
+
+ALONE = "autoencoder alone"
+WITHOUT_GAN = PAPER_OBJECTIVE | {"loss.adversarial_weight": 0.0}
+
+
+def quick(run: Run) -> dict[str, int]:
+    return {
+        "data.generated": 8,
+        "train.steps": 2,
+        "train.batch_size": 2,
+        "train.validate_every": 0,
+        "eval.pairs": 16,
+        "eval.images": 40,
+        "eval.classifier_steps": 2,
+    }
+
+
+def saved_figure(run: Trained, name: str) -> bytes:
+    return (RunFolder(run.folder).figures / f"{name}.png").read_bytes()
+
+
+def side_by_side(pictures: Mapping[str, np.ndarray], columns: int) -> bytes:
+    rows = -(-len(pictures) // columns)
+    height, width, _ = next(iter(pictures.values())).shape
+    figure, axes = panels(rows, columns, rows * (10 / columns * height / width + 0.35))
+    for panel in axes.flat:
+        panel.set_axis_off()
+    for panel, (title, picture) in zip(axes.flat, pictures.items(), strict=False):
+        panel.imshow(picture)
+        panel.set_title(title, fontsize=10)
+    return picture_png(np.asarray(Image.open(io.BytesIO(to_png(figure))).convert("RGB")))
+
+
+def transfer_grids(runs: Mapping[str, Trained]) -> bytes:
+    pictures = {
+        name: Image.open(io.BytesIO(saved_figure(run, "transfer"))) for name, run in runs.items()
+    }
+    return side_by_side({name: np.asarray(each) for name, each in pictures.items()}, 2)
+
+
+def table_of(rows: Iterable[Mapping[str, Any]]) -> str:
+    """The keys of the first row head the columns."""
+    rows = list(rows)
+    cells = ([f"{x:.3g}" if isinstance(x, float) else x for x in row.values()] for row in rows)
+    return markdown_table(list(rows[0]), cells)
+
+
+def seconds(run: Trained) -> dict[str, int]:
+    return {"CPU s": round(run.cpu_seconds), "Wall s": round(run.seconds)}
