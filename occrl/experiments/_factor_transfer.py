@@ -83,7 +83,7 @@ def _present_transfer(runs: Mapping[tuple[str, str, int], Trained]) -> Results:
 
 
 _PLAIN_RUNS: dict[tuple[str, int], Mapping[str, Any]] = {
-    **{("`mnist-plain`", seed): {} for seed in _MNIST_SEEDS},
+    **{("mnist-plain", seed): {} for seed in _MNIST_SEEDS},
     ("λ = 0", 0): {"loss.adversarial_weight": 0},
     ("λ = 1 against a summed error", 0): {"loss.scale": 1},
     ("no steadying", 0): PAPER_OBJECTIVE

@@ -16,22 +16,16 @@ from occrl.experiments._factor_runs import (
     table_of,
     transfer_grids,
 )
-from occrl.factors import STEADIED_OBJECTIVE, draw_embedding, sample_grid
+from occrl.factors import EQUATION_8_ON_RENDERINGS, draw_embedding, sample_grid
 from occrl.report import panels, to_png
 from occrl.runs import load
 
 _PAPER, _OURS = "equation 8", "our additions"
 _SHORT = {"train.steps": 4000}
 _NETWORKS = {"model.normalization": "instance", "train.learning_rate": 1e-3}
-# λ is about as large beside the images' variance as it is in mnist-plain.
-_GAN = {
-    "model.discriminator_width": 16,
-    "loss.adversarial_weight": 3,
-    "loss.discriminator_noise": 0.05,
-}
 _OBJECTIVES: dict[str, Mapping[str, Any]] = {
     ALONE: {**WITHOUT_GAN, **_NETWORKS, **_SHORT},
-    _PAPER: {**STEADIED_OBJECTIVE, **_GAN, **_NETWORKS, **_SHORT},
+    _PAPER: {**EQUATION_8_ON_RENDERINGS, "model.discriminator_width": 16, **_NETWORKS, **_SHORT},
     _OURS: _SHORT,
 }
 _WIDTHS = (2, 16, 128)

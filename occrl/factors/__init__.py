@@ -11,7 +11,7 @@ from occrl.factors._losses import (
     swap_loss,
 )
 from occrl.factors._model import FactorEncoding, FactorModel
-from occrl.factors._presets import FACTOR_PRESETS, PAPER_OBJECTIVE, STEADIED_OBJECTIVE
+from occrl.factors._presets import EQUATION_8_ON_RENDERINGS, FACTOR_PRESETS, PAPER_OBJECTIVE
 from occrl.factors._recipes import RECIPES
 from occrl.factors._report import BASELINES
 from occrl.factors._shortcut import shortcut_score

@@ -1,5 +1,8 @@
 """The presets of the method of split features."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from occrl.config import override
 from occrl.factors._config import FactorsConfig
 
@@ -15,21 +18,17 @@ PAPER_OBJECTIVE = {
 }
 """Equation 8 as it is printed, with no addition."""
 
-STEADIED_OBJECTIVE = PAPER_OBJECTIVE | {
-    "loss.non_saturating": True,
-    "loss.discriminator_noise": 0.2,
-    "loss.mismatched_weight": 2.0,
+_STEADIED = PAPER_OBJECTIVE | {"loss.non_saturating": True, "loss.mismatched_weight": 2.0}
+# This weighs λ against a mean over 28 × 28 values from -1 to 1. Ours is a sum of values up to 1.
+_EQUATION_8_ON_MNIST = _STEADIED | {"loss.scale": 28 * 28 / 4, "loss.discriminator_noise": 0.2}
+# Most of these images is background, which would make a mean error too light. So λ is as large
+# beside their variance as it is on MNIST, at any image size.
+EQUATION_8_ON_RENDERINGS = _STEADIED | {
+    "loss.scale": 0,
+    "loss.adversarial_weight": 3.0,
+    "loss.discriminator_noise": 0.05,
 }
-"""The same, with the usual ways to steady a GAN. The features have no noise and no penalty."""
-
-
-def mean_error_scale(channels: int, image_size: int) -> float:
-    """Return the `loss.scale` at which λ weighs against a mean over values from -1 to 1.
-
-    That is how DCGAN's images are stored. Our squared error is a sum over values from 0 to 1.
-    """
-    return channels * image_size**2 / 4
-
+"""Equation 8 for sprites and views, with the usual ways to steady a GAN."""
 
 _DIGITS = FactorsConfig()
 _MNIST = override(
@@ -44,8 +43,7 @@ _MNIST = override(
 _MNIST_PLAIN = override(
     _MNIST,
     {
-        **STEADIED_OBJECTIVE,
-        "loss.scale": mean_error_scale(1, 28),
+        **_EQUATION_8_ON_MNIST,
         "train": {"steps": 6000, "learning_rate": 1e-3, "checkpoint_every": 1000},
     },
 )
@@ -105,23 +103,27 @@ _CARS = override(
 _CHAIRS = override(_CARS, {"data.category": "chair", "train.steps": 26_000})
 
 
-def _full_size(preset: FactorsConfig, **settings: dict[str, float]) -> FactorsConfig:
+def _full_size(
+    preset: FactorsConfig, objective: Mapping[str, Any], **settings: dict[str, float]
+) -> FactorsConfig:
     # The paper gives no widths and no schedule. These widths, and the rate, are DCGAN's.
     unstated = {
         "model": {"width": 64, "discriminator_width": 64, "discriminator_depth": 2},
         "train": {"steps": 100_000, "batch_size": 64, "learning_rate": 2e-4},
+        "train.decay_fraction": 0.5,
         "train.validate_every": 2000,
         "train.checkpoint_every": 2000,
         "eval.classifier_steps": 3000,
     }
-    stated = {**PAPER_OBJECTIVE, "model.normalization": "instance", "data.recolour": False}
+    stated = {**objective, "model.normalization": "instance"}
     return override(override(preset, unstated | stated), settings)
 
 
-def _shapenet(preset: FactorsConfig, test_fraction: float) -> FactorsConfig:
+def _shapenet(preset: FactorsConfig, **data: float) -> FactorsConfig:
     return _full_size(
         preset,
-        data={"image_size": 128, "test_fraction": test_fraction, "validation_fraction": 0.01},
+        EQUATION_8_ON_RENDERINGS,
+        data={"image_size": 128, **data},
         model={"varying": 1024, "common": 1024, "stages": 5},
     )
 
@@ -134,10 +136,13 @@ FACTOR_PRESETS = {
     "chairs": _CHAIRS,
     "groups": _GROUPS,
     "mnist-plain": _MNIST_PLAIN,
-    "mnist-paper": _full_size(_MNIST, model={"stages": 3}),
+    "mnist-paper": _full_size(_MNIST, _EQUATION_8_ON_MNIST, model={"stages": 3}),
     "sprites-paper": _full_size(
-        _SPRITES, data={"published_split": True}, model={"common": 448, "stages": 4}
+        _SPRITES,
+        EQUATION_8_ON_RENDERINGS,
+        data={"published_split": True},
+        model={"common": 448, "stages": 4},
     ),
-    "cars-paper": _shapenet(_CARS, 0.09),
-    "chairs-paper": _shapenet(_CHAIRS, 0.48),
+    "cars-paper": _shapenet(_CARS),
+    "chairs-paper": _shapenet(_CHAIRS, generated=6768, test_fraction=0.4728),
 }

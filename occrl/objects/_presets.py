@@ -34,7 +34,7 @@ _PLAIN = {
 # latent loss.
 _PAPER = {
     "scene": {"radius": 0.04, "gap": 0.12},
-    "model": {"architecture": "paper", "width": 64},
+    "model": {"architecture": "paper", "width": 64, "sinkhorn": True, "implicit": True},
     "loss": {"matcher": "lp", "latent_start": 312_500},
     "train": {
         "steps": 350_000,

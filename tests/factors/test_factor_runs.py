@@ -136,9 +136,11 @@ def test_a_run_resumes_exactly_and_loads_without_its_data(data, tmp_path, no_plo
 @pytest.mark.parametrize("preset", [name for name in FACTOR_PRESETS if name.endswith("-paper")])
 def test_every_paper_preset_takes_two_steps(preset, data):
     config = FACTOR_PRESETS[preset]
-    assert PAPER_OBJECTIVE.items() <= settings_of(config).items()
+    differing = {key for key, _ in PAPER_OBJECTIVE.items() - settings_of(config).items()}
+    assert differing <= {"loss.non_saturating", "loss.adversarial_weight"}
     path = str(data / config.data.kind)
     method = FactorsMethod(override(config, {"data.path": path, "train.batch_size": 2}))
+    assert method.config.loss.scale * config.loss.adversarial_weight > 100
     optimizers = method.optimizers()
     before = {name: next(method.module[name].parameters()).clone() for name in optimizers}
 
