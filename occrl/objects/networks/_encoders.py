@@ -18,8 +18,7 @@ def patch_encoder(channels: int, patch: int, hidden: int, width: int, depth: int
 def keeping_variance(layer: nn.Conv2d | nn.ConvTranspose2d) -> nn.Module:
     """Initialise a convolution that precedes a ReLU as He et al. do, and return it.
 
-    Torch's default shrinks the variance sixfold in each layer. After the full-size network's
-    nine, too little of the objects is left for slots to bind to them.
+    Torch's default shrinks the variance sixfold in each layer, and the full-size network has nine.
     """
     inputs = layer.in_channels * math.prod(layer.kernel_size)
     if layer.transposed:
