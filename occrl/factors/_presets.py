@@ -67,7 +67,7 @@ _GROUPS = override(
     _DIGITS,
     {
         "data": {"kind": "groups", "image_size": 0},
-        # At 64 pixels this gives a fourth stage, without which fronts are taken for backs.
+        # At 64 pixels this gives a fourth stage, which lowers the transfers' error.
         "model": {"stages": 0, "smallest_map": 7},
         "loss": {
             "adversarial_weight": 0.005,

@@ -1,7 +1,7 @@
 """Slot attention that gives every slot an equal share of the tokens (Zhang et al. 2023).
 
 Under a plain softmax, two slots often settle on one object and leave another to the background.
-A transport plan rules that out, since one object has too little weight to fill two slots.
+A transport plan makes that rare, since every token's weight must go to some slot.
 """
 
 from typing import NamedTuple
