@@ -7,6 +7,7 @@ from occrl.experiments import (
     _object_plain,
     _object_tables,
     _object_variants,
+    _reduced,
 )
 from occrl.experiments._experiment import Experiment
 
@@ -24,4 +25,5 @@ EXPERIMENTS: dict[str, Experiment] = {
     "normalization": _factor_views.NORMALIZATION,
     "transfer": _factor_transfer.TRANSFER,
     "ambiguity": _factor_views.AMBIGUITY,
+    "reduced": _reduced.REDUCED,
 }

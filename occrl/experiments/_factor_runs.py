@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,21 @@ def quick(run: Run) -> dict[str, int]:
         "eval.images": 40,
         "eval.classifier_steps": 2,
     }
+
+
+def mnist_and_sprites(data: Path | None) -> tuple[Path | None, Path]:
+    """Return the two presets' folders within `--data`."""
+    if data is None or not (data / "sprites").is_dir():
+        raise ValueError(
+            "this experiment needs --data, a folder that holds the folder sprites, and the folder "
+            "mnist unless that is to be downloaded"
+        )
+    return data / "mnist" if (data / "mnist").is_dir() else None, data / "sprites"
+
+
+def error_ratio(run: Trained) -> float:
+    """Return the transfers' error, as a share of the best trivial prediction's."""
+    return run.metrics["target_error"] / min(run.metrics["baseline_errors"].values())
 
 
 def saved_figure(run: Trained, name: str) -> bytes:

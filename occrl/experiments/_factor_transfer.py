@@ -8,6 +8,7 @@ from occrl.experiments._experiment import Experiment, Results, Run, Trained
 from occrl.experiments._factor_runs import (
     ALONE,
     WITHOUT_GAN,
+    mnist_and_sprites,
     quick,
     seconds,
     table_of,
@@ -40,13 +41,7 @@ def _rows(runs: Mapping[tuple[str, int], Trained], own: Mapping[str, str]) -> li
 
 
 def _plan_transfer(data: Path | None) -> dict[tuple[str, str, int], Run]:
-    if data is None or not (data / "sprites").is_dir():
-        raise ValueError(
-            "this experiment needs --data, a folder that holds the folder sprites, and the folder "
-            "mnist unless that is to be downloaded"
-        )
-    folders = {"mnist": data / "mnist" if (data / "mnist").is_dir() else None}
-    folders["sprites"] = data / "sprites"
+    folders = dict(zip(("mnist", "sprites"), mnist_and_sprites(data), strict=True))
     keys = [
         *(("mnist", _OURS, seed) for seed in _MNIST_SEEDS),
         *(("mnist", name, 0) for name in (ALONE, _PAPER, _MATHIEU)),

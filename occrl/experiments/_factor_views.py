@@ -9,6 +9,7 @@ from occrl.experiments._experiment import Experiment, Results, Run, Trained
 from occrl.experiments._factor_runs import (
     ALONE,
     WITHOUT_GAN,
+    error_ratio,
     quick,
     saved_figure,
     seconds,
@@ -40,8 +41,7 @@ def _maps(run: Trained) -> dict[str, float]:
 
 
 def _errors(run: Trained) -> dict[str, float]:
-    error, best = run.metrics["target_error"], min(run.metrics["baseline_errors"].values())
-    return {"Target error": error, "Error ratio": error / best}
+    return {"Target error": run.metrics["target_error"], "Error ratio": error_ratio(run)}
 
 
 def _chance(run: Trained) -> str:

@@ -13,7 +13,7 @@ from occrl.training import Stream, stream
 # Neither setting changes what a run learns; they only cut the time spent on scoring.
 SCORING = {"eval.scenes": 500, "train.validate_every": 400}
 _SLOT_STEPS = 800
-_QUICK = {"train.steps": 2, "train.batch_size": 2, "eval.scenes": 8, "eval.validation_scenes": 8}
+QUICK = {"train.steps": 2, "train.batch_size": 2, "eval.scenes": 8, "eval.validation_scenes": 8}
 
 
 def slots(overrides: Mapping[str, Any], seed: int = 0) -> Run:
@@ -36,7 +36,7 @@ def experiment(
             raise ValueError("this experiment generates its own scenes, so it takes no data")
         return runs
 
-    return Experiment(title, plan, present, lambda run: _QUICK)
+    return Experiment(title, plan, present, lambda run: QUICK)
 
 
 def figure(value: float) -> str:

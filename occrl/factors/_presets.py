@@ -139,7 +139,8 @@ FACTOR_PRESETS = {
     "mnist-paper": _full_size(_MNIST, _EQUATION_8_ON_MNIST, model={"stages": 3}),
     "sprites-paper": _full_size(
         _SPRITES,
-        EQUATION_8_ON_RENDERINGS,
+        # With the weight that suits views, the decoder ignores a character's pose.
+        EQUATION_8_ON_RENDERINGS | {"loss.adversarial_weight": 0.5},
         data={"published_split": True},
         model={"common": 448, "stages": 4},
     ),

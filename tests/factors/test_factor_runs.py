@@ -164,10 +164,14 @@ def test_every_paper_preset_takes_two_steps(preset, data):
         ("normalization", 3, 0),
         ("transfer", 9, 2),
         ("ambiguity", 4, 3),
+        ("reduced", 7, 1),
     ],
 )
-def test_each_experiment_runs_in_quick_mode(name, runs, figures, data, no_plots):
-    source = {"transfer": data, "mnist-plain": data / "mnist"}.get(name, data / "views")
+def test_each_experiment_runs_in_quick_mode(name, runs, figures, data, no_plots, monkeypatch):
+    monkeypatch.setenv("OCCRL_CACHE", str(data / "cache"))
+    source = {"transfer": data, "reduced": data, "mnist-plain": data / "mnist"}.get(
+        name, data / "views"
+    )
     page = reproduce(name, data / "out", quick=True, data=source)
     assert len(json.loads(page.with_suffix(".json").read_text())["runs"]) == runs
     assert page.read_text().count("![") == figures
