@@ -83,29 +83,35 @@ def train(
     if report is not None:
         for headline in report.headlines:
             typer.echo(f"{headline.label:<9} {headline.value:<7} ({headline.note})")
+        typer.echo(f"Report    {run.report}")
         for warning in report.warnings:
             typer.echo(f"Warning: {warning}", err=True)
-        typer.echo(f"Report    {run.report}")
 
 
 @app.command("eval")
-def evaluate(run: Annotated[Path, typer.Argument(help="A run folder.")], data: Data = None) -> None:
+def evaluate(
+    run: Annotated[Path, typer.Argument(help="A run folder.")],
+    data: Data = None,
+    tracks: Annotated[Path | None, typer.Option(help="The table, if the data is a video.")] = None,
+) -> None:
     """Score a trained model on held-out data, and print the scores as JSON."""
     from occrl import experiments
 
     with _plain_errors():
-        typer.echo(json.dumps(experiments.evaluate(run, data=data), indent=2))
+        typer.echo(json.dumps(experiments.evaluate(run, data=data, tracks=tracks), indent=2))
 
 
 @app.command()
 def encode(
     run: Annotated[Path, typer.Argument(help="A run folder.")],
-    images: Annotated[Path, typer.Argument(help="An image, a folder, an .npy or an .npz.")],
+    images: Annotated[
+        Path, typer.Argument(help="An image, a folder, a video, an .npy or an .npz.")
+    ],
     out: Annotated[Path, typer.Option(help="An .npz or a .csv.")],
     masks: Annotated[bool, typer.Option(help="Whether an .npz holds the slots' masks.")] = True,
     seed: Annotated[int, typer.Option(min=0, help="Of the slots' starting noise.")] = 0,
 ) -> None:
-    """Write the latents of images: each slot's properties, or the two features."""
+    """Write the latents of images: each slot's properties and track, or the two features."""
     from occrl.runs import encode_files
 
     with _plain_errors():

@@ -6,13 +6,16 @@ import subprocess
 import sys
 from pathlib import Path
 
+import av
 import pytest
 import trimesh
+from PIL import Image
 from typer.testing import CliRunner
 
 from occrl.cli import app
 from occrl.config import settings_of
 from occrl.data.pairs._table import PairTable
+from occrl.data.pairs._tracks import read_tracks
 from occrl.runs._registry import PRESETS, resolve
 
 ROOT = Path(__file__).parents[1]
@@ -35,6 +38,18 @@ def blocks(page):
     return [(each[1], "\n" * text.count("\n", 0, each.start(2)) + each[2]) for each in found]
 
 
+def write_flies():
+    with av.open("flies.mp4", "w") as video, Path("tracks.csv").open("w") as table:
+        stream = video.add_stream("mpeg4", rate=25, width=32, height=32)
+        print("frame,id,x,y", file=table)
+        for frame in range(16):
+            image = Image.new("RGB", (32, 32))
+            image.paste("white", (frame, frame, frame + 5, frame + 5))
+            video.mux(stream.encode(av.VideoFrame.from_image(image)))
+            print(frame, 0, frame, frame, sep=",", file=table)
+        video.mux(stream.encode())
+
+
 def run_command(words):
     if "train" in words:
         known = settings_of(PRESETS[words[words.index("train") + 1]])
@@ -44,6 +59,8 @@ def run_command(words):
         Path("meshes").mkdir()
         for length in range(1, 7):
             trimesh.creation.box([length, 1, 2]).export(f"meshes/{length}.obj")
+    if "flies.mp4" in words and "train" in words:
+        write_flies()
     if words[0] == "occrl":
         result = CliRunner().invoke(app, words[1:], catch_exceptions=False)
         assert result.exit_code == 0, result.output
@@ -67,7 +84,10 @@ def test_examples_run(page, tmp_path, monkeypatch):
                 run_command(shlex.split(line, comments=True))
         elif language not in ("diff", "text"):
             (path := tmp_path / f"example.{language}").write_text(block.lstrip())
-            {"toml": resolve, "csv": PairTable}[language](path)
+            if block.lstrip().startswith("frame,id"):
+                assert read_tracks(path, ()).frames
+            else:
+                {"toml": resolve, "csv": PairTable}[language](path)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)

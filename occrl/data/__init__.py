@@ -4,7 +4,9 @@ from occrl.data.groups._config import DataConfig
 from occrl.data.groups._datasets import load_splits
 from occrl.data.groups._groups import GroupedImages, Splits
 from occrl.data.meshes._meshes import Rendered, Turntable, render_meshes
-from occrl.data.pairs._pairs import PairData, PairDataConfig, load_pairs
+from occrl.data.pairs._config import PairDataConfig
+from occrl.data.pairs._data import PairData
+from occrl.data.pairs._pairs import load_pairs
 from occrl.data.scenes._config import SceneConfig
 from occrl.data.scenes._generator import LabelledScenes, SceneGenerator, ScenePairs
 from occrl.data.scenes._mechanisms import Mechanisms

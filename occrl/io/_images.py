@@ -1,7 +1,8 @@
 """Images as users hold them, brought to the one form that the networks take."""
 
+import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -13,6 +14,8 @@ from occrl.io._decoding import decode_picture, from_floats, upright
 Picture: TypeAlias = str | os.PathLike[str] | Image.Image | np.ndarray
 Images: TypeAlias = np.ndarray | Sequence[Picture]
 
+_AT_ONCE = 48
+
 
 def read_images(
     images: Images, size: int, background: str = "white"
@@ -21,14 +24,39 @@ def read_images(
 
     Those are the images' own if all agree, and otherwise `size`. `background` fills transparency.
     """
+    pixels, shapes = read_each(images, size, background)
+    return pixels, shared_shape(shapes, size)
+
+
+def read_each(
+    images: Images, size: int, background: str = "white"
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the same pixels, and each image's own height and width, `[N, 2]`."""
     check_batch(images)
-    pixels = np.empty((len(images), size, size, 3), np.uint8)
-    shapes = set()
+    pixels, shapes = (
+        np.empty((len(images), size, size, 3), np.uint8),
+        np.empty((len(images), 2), int),
+    )
     for index, item in enumerate(images):
         image = open_image(item, f"image {index}", background)
-        shapes.add((image.height, image.width))
-        pixels[index] = resized(image, size)
-    return pixels, shapes.pop() if len(shapes) == 1 else (size, size)
+        pixels[index], shapes[index] = resized(image, size), (image.height, image.width)
+    return pixels, shapes
+
+
+def shared_shape(shapes: np.ndarray, size: int) -> tuple[int, int]:
+    if len(shapes) and (shapes == shapes[0]).all():
+        return int(shapes[0, 0]), int(shapes[0, 1])
+    return size, size
+
+
+def read_in_batches(
+    images: Iterable[Picture], size: int, background: str = "white"
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield what `read_each` returns, for a few images at a time. Only one is held at full size."""
+    each = (read_each([image], size, background) for image in images)
+    while batch := list(itertools.islice(each, _AT_ONCE)):
+        pixels, shapes = map(np.concatenate, zip(*batch, strict=True))
+        yield pixels, shapes
 
 
 def check_batch(images: Images, name: str = "images") -> None:

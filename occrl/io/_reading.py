@@ -22,7 +22,6 @@ InMemory: TypeAlias = Dataset | Sequence[Any] | Mapping[str, Any]
 Item = TypeVar("Item")
 
 MOST_ITEMS = 10_000_000
-_LARGEST_DEFAULT = 64
 _DARK = 32
 
 
@@ -30,8 +29,8 @@ class ImageReader:
     """Stores images at one size.
 
     Args:
-        size: their side. 0 takes the first image's longer side, from `smallest` to 64 and rounded
-            up to a multiple of `step`.
+        size: their side. 0 takes the first image's longer side, from `smallest` to `largest` and
+            rounded up to a multiple of `step`.
         background: fills transparency.
 
     Attributes:
@@ -40,9 +39,15 @@ class ImageReader:
     """
 
     def __init__(
-        self, size: int, *, smallest: int = 1, step: int = 1, background: str = "white"
+        self,
+        size: int,
+        *,
+        smallest: int = 1,
+        largest: int = 64,
+        step: int = 1,
+        background: str = "white",
     ) -> None:
-        self._background = background
+        self._background, self._largest = background, largest
         self.size, self._smallest, self._step = size, smallest, step
         self.shapes: Counter[tuple[int, int]] = Counter()
         self.grey, self._brightest = True, 0
@@ -52,7 +57,7 @@ class ImageReader:
         """Store an image, and return its own height and width."""
         image = open_image(item, name, self._background)
         if not self.shapes:
-            fitted = min(max(*image.size, self._smallest), _LARGEST_DEFAULT)
+            fitted = min(max(*image.size, self._smallest), self._largest)
             self.size = self.size or -(-fitted // self._step) * self._step
             self.store = Store((self.size, self.size, 3))
         pixels = resized(image, self.size)

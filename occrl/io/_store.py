@@ -2,6 +2,7 @@
 
 import tempfile
 import weakref
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -47,6 +48,18 @@ class Store:
             if self._file.readinto(found[place : place + 1].data) != self._row_bytes:
                 raise IndexError(f"row {row} of {self._count}")
         return found.reshape(*rows.shape, *self.row_shape)
+
+
+def stored(batches: Iterable[Mapping[str, np.ndarray]]) -> dict[str, Store]:
+    """Gather the rows of each name."""
+    stores: dict[str, Store] = {}
+    for batch in batches:
+        for name, rows in batch.items():
+            if name not in stores:
+                stores[name] = Store(rows.shape[1:], rows.dtype)
+            for row in rows:
+                stores[name].append(row)
+    return stores
 
 
 @dataclass(frozen=True, eq=False)

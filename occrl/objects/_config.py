@@ -9,6 +9,7 @@ from occrl.config import require_between, require_few_pixels
 from occrl.data import PairDataConfig, SceneConfig
 from occrl.training import TrainConfig
 
+MOST_SLOTS = 32
 UPSAMPLINGS = 3
 """How often the full-size decoder doubles its side."""
 
@@ -32,7 +33,9 @@ class ModelConfig:
     Attributes:
         architecture: "small" suits a CPU. "paper" is the authors' full-size network, in which
             every pixel is a token; it ignores the patch, encoder and decoder sizes below.
-        slots: 0 means one for each object and one for the background.
+            "objectness" learns from your own pairs what an object is, and ignores every switch.
+        slots: 0 means one for each object and one for the background. "objectness" adds more if
+            the training images show more objects.
         width: of the tokens and the slots.
         iterations: rounds of slot attention.
         patch: side, in pixels, of the square that becomes one token.
@@ -50,9 +53,11 @@ class ModelConfig:
         sinkhorn: slot attention gives each slot an equal share of the tokens, by learned weights.
             It excludes `locality`.
         implicit: differentiate only the last round of slot attention.
+        bounded_colours: the "paper" decoder draws no colour far beyond black or white, so that a
+            slot needs its mask to show an object.
     """
 
-    architecture: Literal["small", "paper"] = "small"
+    architecture: Literal["small", "paper", "objectness"] = "small"
     slots: int = 0
     width: int = 32
     iterations: int = 3
@@ -68,9 +73,10 @@ class ModelConfig:
     locality: bool = True
     sinkhorn: bool = False
     implicit: bool = False
+    bounded_colours: bool = False
 
     def __post_init__(self) -> None:
-        require_between(self, 0, 32, "slots")
+        require_between(self, 0, MOST_SLOTS, "slots")
         require_between(self, 1, 1024, "width", "patch_channels", "decoder_width")
         require_between(self, 1, 16, "iterations", "patch", "encoder_layers", "decoder_layers")
         if self.centred_decoder and not self.locality:
@@ -157,6 +163,8 @@ class ObjectsConfig:
 
     def __post_init__(self) -> None:
         require_between(self, 0, 2**63 - 1, "seed")
+        if self.model.architecture == "objectness":
+            raise ValueError('model.architecture "objectness" is for the preset pairs only')
         if 0 < self.model.slots < self.scene.objects:
             raise ValueError(
                 f"model.slots is {self.model.slots}, too few for {self.scene.objects} objects"

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from occrl.data import PairData, SceneConfig, SceneGenerator
-from occrl.matching import hungarian, match_offsets
+from occrl.matching import double_matching, hungarian, match_offsets, slot_pair_cost
 from occrl.metrics import (
     explained_variance,
     foreground_ari,
@@ -16,9 +16,12 @@ from occrl.metrics import (
     mcc,
     pair_columns,
 )
+from occrl.objects._encoding import ObjectEncoding
 from occrl.objects._model import ObjectModel
+from occrl.objects._uncertainty import coverage
 
 _AT_ONCE = 48
+_OF_OBJECTS = {"predicted", "true", "by_offsets", "iou", "slots", "vectors", "own_spreads"}
 
 
 class HeldOut(NamedTuple):
@@ -62,6 +65,16 @@ class Observed(NamedTuple):
     """`[N, k]`: the index of the slot that the mask chose."""
     vectors: np.ndarray | None = None
     """`[N, k, width]`: that slot itself."""
+    spreads: np.ndarray | None = None
+    """`[N, m, d]`: the standard deviations of `changes`, if the model learned any."""
+    own_spreads: np.ndarray | None = None
+    """`[N, k, d]`: those of `predicted`."""
+    found: np.ndarray | None = None
+    """bool `[N, m]`: whether the offset's slots are marked as objects in both frames."""
+    counts: np.ndarray | None = None
+    """`[N, 2]`: how many objects the model finds in each frame."""
+    true_counts: np.ndarray | None = None
+    """`[N]`."""
 
 
 def held_out_scenes(config: SceneConfig) -> SceneGenerator:
@@ -102,7 +115,8 @@ def align_slots(masks: np.ndarray, true_masks: np.ndarray) -> tuple[np.ndarray, 
     soft = masks.reshape(*masks.shape[:2], -1)
     true = true_masks.reshape(*true_masks.shape[:2], -1)
     slots = hungarian(true.astype(np.float32) @ soft.swapaxes(1, 2), maximize=True)
-    won = select(soft == soft.max(axis=1, keepdims=True), slots)
+    # With too few slots, an object that is left over has the last one's latents, and no pixels.
+    won = select(soft == soft.max(axis=1, keepdims=True), slots) & (slots >= 0)[..., None]
     return slots, (won & true).sum(axis=2) / np.maximum((won | true).sum(axis=2), 1)
 
 
@@ -118,6 +132,22 @@ def align_by_offsets(
     return select(before, match.source), select(after, match.target)
 
 
+def match_found(
+    before: ObjectEncoding, after: ObjectEncoding, offsets: np.ndarray, unit: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the slots `[N, m]` that each non-zero offset leaves and reaches, objects if it can."""
+    slots = before.latents.shape[1]
+    if offsets.shape[1] > slots:
+        raise ValueError(f"{offsets.shape[1]} offsets a pair are too many for {slots} slots")
+    cost = slot_pair_cost(before.latents / unit, after.latents / unit, offsets / unit)
+    # Errors are bounded, so that a slot with no object never wins by fitting better.
+    cost = cost / (1 + cost) + 2.0 * ~before.is_object[:, None, :, None]
+    cost += 2.0 * ~after.is_object[:, None, None]
+    cost[~offsets.any(axis=2)] = 0
+    match = double_matching(cost, method="lp")
+    return match.source, match.target
+
+
 def observe(model: ObjectModel, batches: Iterable[HeldOut]) -> Observed:
     """Encode pairs, and give each object and each offset a slot."""
     columns = defaultdict(list)
@@ -129,34 +159,53 @@ def observe(model: ObjectModel, batches: Iterable[HeldOut]) -> Observed:
     if not present.any():
         raise ValueError("every mask of the held-out pairs is empty")
     if not present.all():
-        for name in whole.keys() - {"offsets", "changes", "ari"}:
+        for name in whole.keys() & _OF_OBJECTS:
             whole[name] = whole[name][present][:, None]
     return Observed(**whole)
 
 
 def _observe_batch(model: ObjectModel, pairs: HeldOut) -> dict[str, np.ndarray]:
-    found = {"offsets": pairs.offsets}
-    if pairs.masks is None:
+    seen, size = {"offsets": pairs.offsets}, pairs.before.shape[1:3]
+    learned, moved = model.module.learns_objectness, np.asarray(pairs.offsets.any(axis=2))
+    if pairs.masks is None and not learned:
         before = model._latents(pairs.before, seed=0)
     else:
-        (before, masks, _), vectors = model._encode(pairs.before, pairs.before.shape[1:3], seed=0)
-        found["slots"], found["iou"] = align_slots(masks, pairs.masks)
-        found["vectors"] = select(vectors, found["slots"])
-        found["ari"] = np.full(len(masks), segmentation_ari(masks, pairs.masks))
+        first, vectors = model._encode(pairs.before, size, seed=0)
+        before = first.latents
+    has_latents = False if pairs.latents is None else pairs.latents.any(axis=2)
+    if pairs.masks is not None:
+        seen["slots"], seen["iou"] = align_slots(first.masks, pairs.masks)
+        seen["vectors"] = select(vectors, seen["slots"])
+        seen["ari"] = np.full(len(before), segmentation_ari(first.masks, pairs.masks))
         # Padding has no pixels and no latents. An object that is only hidden still counts.
-        has_latents = False if pairs.latents is None else pairs.latents.any(axis=2)
-        found["present"] = np.asarray(pairs.masks.any(axis=(2, 3)) | has_latents)
+        seen["present"] = np.asarray(pairs.masks.any(axis=(2, 3)) | has_latents)
+        seen["true_counts"] = seen["present"].sum(axis=1)
+    elif pairs.latents is not None:
+        # Where there may be spare slots, an offset of zero does not tell an object's.
+        seen["present"] = moved if learned else moved | has_latents
 
-    after, unit = model._latents(pairs.after, seed=0), model.module.offset_unit.cpu().numpy()
-    by_offsets, reached = align_by_offsets(before, after, pairs.offsets, unit)
-    found["changes"] = reached - by_offsets
+    unit = model.module.offset_unit.cpu().numpy()
+    if learned:
+        second, _ = model._encode(pairs.after, size, seed=0)
+        source, target = match_found(first, second, pairs.offsets, unit)
+        by_offsets = select(before, source)
+        seen["changes"] = (select(second.latents, target) - by_offsets) * moved[..., None]
+        seen["spreads"] = np.hypot(select(first.spread, source), select(second.spread, target))
+        seen["found"] = select(first.is_object, source) & select(second.is_object, target)
+        seen["counts"] = np.stack([first.is_object.sum(axis=1), second.is_object.sum(axis=1)], 1)
+        if pairs.latents is not None:
+            seen["own_spreads"] = select(first.spread, seen.get("slots", source))
+    else:
+        after = model._latents(pairs.after, seed=0)
+        by_offsets, reached = align_by_offsets(before, after, pairs.offsets, unit)
+        seen["changes"] = reached - by_offsets
 
     if pairs.latents is not None:
-        found["true"] = pairs.latents
-        found["predicted"] = select(before, found["slots"]) if "slots" in found else by_offsets
-        if "slots" in found and pairs.ordered:
-            found["by_offsets"] = by_offsets
-    return found
+        seen["true"] = pairs.latents
+        seen["predicted"] = select(before, seen["slots"]) if "slots" in seen else by_offsets
+        if "slots" in seen and pairs.ordered:
+            seen["by_offsets"] = by_offsets
+    return seen
 
 
 def segmentation_ari(masks: np.ndarray, true_masks: np.ndarray) -> float:
@@ -230,6 +279,28 @@ def score(observed: Observed, names: Sequence[str] = ()) -> dict[str, Any]:
     if observed.iou is not None and observed.ari is not None:
         scores["mask_iou"] = float(observed.iou.mean())
         scores["foreground_ari"] = float(observed.ari.mean())
+    return scores | objectness_scores(observed)
+
+
+def objectness_scores(observed: Observed) -> dict[str, float]:
+    """Return the scores of counts and spreads, for a model that learned them."""
+    moved = observed.offsets.any(axis=2)
+    if observed.counts is None or observed.found is None or observed.spreads is None:
+        return {}
+    if not moved.any():
+        return {}
+    errors = observed.changes - observed.offsets
+    scores = {
+        "objects_found": float(observed.found[moved].mean()),
+        "steady_count": float((observed.counts[:, 0] == observed.counts[:, 1]).mean()),
+        "offset_coverage": coverage(errors[moved], observed.spreads[moved]),
+    }
+    if observed.true_counts is not None:
+        scores["count_accuracy"] = float((observed.counts[:, 0] == observed.true_counts).mean())
+    if not (observed.predicted is None or observed.true is None or observed.own_spreads is None):
+        errors = pooled(observed.predicted - observed.true)
+        errors = errors - np.median(errors, axis=0)
+        scores["latent_coverage"] = coverage(errors, pooled(observed.own_spreads))
     return scores
 
 

@@ -1,10 +1,13 @@
 """Pictures of what an object-centric model has learned, as PNG."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import islice
 
 import numpy as np
 
+from occrl.io import Picture, open_image
 from occrl.metrics import pair_columns
+from occrl.objects._encoding import ObjectEncoding
 from occrl.objects._evaluation import align_slots
 from occrl.objects._model import ObjectModel
 from occrl.report import BLUE, GREY, image_rows, panels, plain, to_png
@@ -22,7 +25,7 @@ def slots_figure(model: ObjectModel, images: np.ndarray, true_masks: np.ndarray 
     masks = model.encode(images).masks
     slots = np.arange(masks.shape[1])
     labels = [f"slot {slot + 1}" for slot in slots]
-    if true_masks is not None:
+    if true_masks is not None and true_masks.shape[1] <= len(slots):
         matched, _ = align_slots(masks, true_masks)
         order = np.concatenate([matched, [np.setdiff1d(slots, each) for each in matched]], axis=1)
         masks = np.take_along_axis(masks, order[..., None, None].astype(int), axis=1)
@@ -64,4 +67,27 @@ def latents_figure(predicted: np.ndarray, true: np.ndarray, names: Sequence[str]
         panel.set_title(f"|r| = {correlation:.4f}", fontsize=10, color=colour, loc="left")
         panel.set(xlabel=f"true {plain(names[column])}", ylabel=f"latent {columns[row]}")
         panel.label_outer()
+    return to_png(figure)
+
+
+def tracks_figure(frames: Iterable[Picture], found: ObjectEncoding, ids: np.ndarray) -> bytes:
+    """Draw each track's box and recent path on a few of the frames that were encoded."""
+    shown = np.unique(np.linspace(0, len(ids) - 1, MOST_PANELS).astype(int)).tolist()
+    figure, axes = panels(2, MOST_PANELS // 2, 7)
+    for panel in axes.flat:
+        panel.set_axis_off()
+    chosen = (each for number, each in enumerate(islice(frames, len(ids))) if number in shown)
+    for panel, start, number, frame in zip(axes.flat, [0, *shown], shown, chosen, strict=False):
+        image = open_image(frame, f"frame {number}")
+        extent = 0, image.width, image.height, 0
+        image.thumbnail((512, 512))
+        panel.imshow(image, extent=extent)
+        panel.set_title(f"frame {number}", fontsize=10)
+        recent = slice(start, number + 1)
+        for track, (x1, y1, x2, y2) in zip(ids[number], found.boxes[number], strict=True):
+            if track >= 0:
+                style = {"color": f"C{track % 10}", "scalex": False, "scaley": False}
+                panel.plot(*found.centres[recent][ids[recent] == track].T, lw=0.7, **style)
+                panel.plot([x1, x2, x2, x1, x1], [y1, y1, y2, y2, y1], lw=1.2, **style)
+                panel.text(x1, y1, str(track), color=style["color"], va="bottom", clip_on=True)
     return to_png(figure)

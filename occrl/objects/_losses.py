@@ -85,7 +85,7 @@ def latent_loss(
     errors beyond it count linearly (the pseudo-Huber loss), so a wrong match does less harm.
     """
     source, target = match_slots(before, after, offsets, matcher, cue)
-    error = _penalty(_select(before, source) + offsets - _select(after, target), robust_scale)
+    error = penalty(_select(before, source) + offsets - _select(after, target), robust_scale)
     return error.where(source >= 0, torch.nan).mean()
 
 
@@ -98,7 +98,7 @@ def total_offset_loss(
     which wrong latents and a wrong matching support each other.
     """
     residual = before.sum(dim=1) + offsets.sum(dim=1) - after.sum(dim=1)
-    return _penalty(residual, robust_scale).mean() / before.shape[1]
+    return penalty(residual, robust_scale).mean() / before.shape[1]
 
 
 def foreground_loss(background_mask: Tensor, contrast: Tensor) -> Tensor:
@@ -112,7 +112,7 @@ def foreground_loss(background_mask: Tensor, contrast: Tensor) -> Tensor:
     return -(plain * inside + (1 - plain) * outside).mean()
 
 
-def _penalty(residual: Tensor, robust_scale: float) -> Tensor:
+def penalty(residual: Tensor, robust_scale: float) -> Tensor:
     squared = residual.square().sum(dim=-1)
     if robust_scale == 0:
         return squared

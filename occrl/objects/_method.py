@@ -76,9 +76,12 @@ class SlotMethod(ABC):
         chosen, device = self._draw_noise_and_grid(len(pairs.before), rng), pairs.before.device
         return self._losses(pairs, {name: each.to(device) for name, each in chosen.items()})
 
-    def _draw_noise_and_grid(self, count: int, rng: np.random.Generator) -> dict[str, Tensor]:
+    def _draw_noise(self, count: int, rng: np.random.Generator) -> dict[str, Tensor]:
         shape = (count, self.module.num_slots, self.config.model.width)
-        chosen = {"noise": torch.from_numpy(rng.standard_normal(shape, np.float32))}
+        return {"noise": torch.from_numpy(rng.standard_normal(shape, np.float32))}
+
+    def _draw_noise_and_grid(self, count: int, rng: np.random.Generator) -> dict[str, Tensor]:
+        chosen = self._draw_noise(count, rng)
         # A grid at a random phase gives an unbiased estimate of the error over all pixels.
         if (stride := self.config.loss.pixel_stride) > 1:
             for name, phase in zip(("rows", "columns"), rng.integers(stride, size=2), strict=True):

@@ -35,6 +35,8 @@ _PLAIN = {
 _PAPER = {
     "scene": {"radius": 0.04, "gap": 0.12},
     "model": {"architecture": "paper", "width": 64, "sinkhorn": True, "implicit": True},
+    "model.iterations": 4,
+    "model.bounded_colours": True,
     "loss": {"matcher": "lp", "latent_start": 312_500},
     "train": {
         "steps": 350_000,
@@ -45,6 +47,11 @@ _PAPER = {
         "validate_every": 2500,
         "checkpoint_every": 2500,
     },
+}
+_PAIRS = {
+    "model.architecture": "objectness",
+    "loss": {"foreground_weight": 1.0, "reconstruction_weight": 2.0},
+    "train": {"steps": 3000, "batch_size": 8, "validate_every": 500, "log_every": 50},
 }
 _CONVNET = {
     "scene": {"injective": True},
@@ -57,5 +64,5 @@ SCENE_PRESETS = {
     "balls-plain": override(ObjectsConfig(), _PLAIN),
     "balls-paper": override(ObjectsConfig(), {**_PAPER, **WITHOUT_ADDITIONS}),
 }
-PAIRS_PRESETS = {"pairs": PairsConfig()}
+PAIRS_PRESETS = {"pairs": override(PairsConfig(), _PAIRS)}
 CONVNET_PRESETS = {"convnet": override(ConvNetConfig(), _CONVNET)}

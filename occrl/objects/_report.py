@@ -16,7 +16,9 @@ from occrl.objects._model import ObjectModel
 from occrl.report import Headline, Report, Section
 
 _SHOWN = 10
-_GOOD = 0.9
+_GOOD, _ENOUGH = 0.9, 0.8
+# The matte's loss is at most about 0.6 before a still background, and 2 before a shaken one.
+_UNEXPLAINED = 1.2
 SCORES = {
     "mcc": "MCC",
     "ld": "LD",
@@ -26,6 +28,11 @@ SCORES = {
     "mask_iou": "Mask IoU",
     "foreground_ari": "Foreground ARI",
     "offset_r2": "Offset R²",
+    "objects_found": "Objects found",
+    "steady_count": "Steady count",
+    "count_accuracy": "Right count",
+    "offset_coverage": "Offsets covered",
+    "latent_coverage": "Latents covered",
 }
 
 
@@ -41,6 +48,7 @@ class Subject:
         published: the paper's scores on such data.
         offset_advice: what to try if the latents do not follow the offsets.
         latent_advice: what to try if they follow the offsets, but not the true latents.
+        more_sections: those that only this kind of data has. They come first.
     """
 
     model: ObjectModel
@@ -51,6 +59,7 @@ class Subject:
     published: Mapping[str, float] = field(default_factory=dict)
     offset_advice: Sequence[str] = ()
     latent_advice: Sequence[str] = ()
+    more_sections: Callable[[], list[Section]] = list
 
 
 def evaluate(subject: Subject) -> dict[str, Any]:
@@ -76,7 +85,7 @@ def review(subject: Subject) -> tuple[dict[str, Any], Report]:
     )
     shown = [name for name in ("mcc", "ld", "mask_iou", "offset_r2") if name in metrics]
     headlines = [score_headline(name, metrics, subject.published) for name in shown]
-    sections = list(_sections(subject, observed, metrics))
+    sections = [*subject.more_sections(), *_sections(subject, observed, metrics)]
     return metrics, Report(summary, headlines, _warnings(subject, observed, metrics), sections)
 
 
@@ -91,8 +100,18 @@ def score_headline(name: str, metrics: Mapping[str, Any], paper: Mapping[str, fl
 def _warnings(subject: Subject, observed: Observed, metrics: Mapping[str, Any]) -> list[str]:
     model, loss = subject.model.config.model, subject.model.config.loss
     r2, ari = metrics["offset_r2"], metrics.get("foreground_ari", 1)
+    found, steady = metrics.get("objects_found", 1), metrics.get("steady_count", 1)
+    # Where only slots with an object may be matched, R² flatters less.
+    least_r2 = _ENOUGH if "objects_found" in metrics else _GOOD
     # One object is one segment however it is drawn, so its ARI says nothing.
     several = observed.iou is not None and observed.iou.size > len(observed.offsets)
+    unexplained = metrics["losses"]["foreground"] if "objects_found" in metrics else 0
+    if r2 >= least_r2 and unexplained > _UNEXPLAINED:
+        return [
+            "The slots have not found the objects' outlines: much that changes within a pair is no "
+            f"object (foreground loss {unexplained:.1f}). Try this: keep the camera and the "
+            "background still within a pair, or align the frames first."
+        ]
     if several and ari < 0.8 and metrics.get("ld", r2) < _GOOD:
         problem = f"The slots have not bound to objects (foreground ARI {ari:.2f})"
         advice = {
@@ -100,9 +119,18 @@ def _warnings(subject: Subject, observed: Observed, metrics: Mapping[str, Any]) 
             "turn on model.locality": not model.locality,
             "lower loss.latent_weight": loss.latent_weight > 0,
         }
+    elif r2 >= least_r2 and (found < _ENOUGH or steady < 0.5):
+        problem = (
+            f"The slots have not found the objects: {1 - found:.0%} of those that changed are "
+            f"missed, and the count differs within {1 - steady:.0%} of the pairs"
+        )
+        advice = dict.fromkeys(subject.offset_advice, True)
     # From signs alone, latents learn no lengths, so there true latents are the only judge.
-    elif r2 < _GOOD and not (loss.sign_only and metrics.get("mcc", 0) >= _GOOD):
-        problem = f"The latents do not follow the offsets (R² {r2:.2f})"
+    elif r2 < least_r2 and not (loss.sign_only and metrics.get("mcc", 0) >= _GOOD):
+        problem = (
+            "The slots have not found the objects or their properties: the latents do not follow "
+            f"the offsets (R² {r2:.2f})"
+        )
         advice = {
             "check that each slot sees one object": True,
             **dict.fromkeys(subject.offset_advice, True),
@@ -193,6 +221,12 @@ def _scores_section(metrics: Mapping[str, Any], paper: Mapping[str, float]) -> S
             "R² of a linear map from latents to properties. Both pool all objects, or else flatten "
             "each scene to one row. The latent error is a root mean square in the offsets' units, "
             f"with only a constant fitted; lower is better. Slots are paired with objects by {by}."
+        )
+    if "objects_found" in metrics:
+        text += (
+            " Objects found is the share of non-zero offsets that have an object in both frames, "
+            "and the count is steady if both frames have as many. Covered values are within the "
+            "90% interval that the spreads give; for latents, one constant is fitted."
         )
     if "double_matching" in metrics:
         text += " Double matching goes by offsets, and can confuse objects that changed alike."

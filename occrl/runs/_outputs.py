@@ -21,7 +21,9 @@ def sources_apart_from(out: Path, images: Path) -> np.ndarray | list[Path]:
 
 def require_apart_from_data(out: Path, model: Model) -> None:
     """Refuse to replace the model's training data, or a file in the folder that holds it."""
-    data = settings_of(model.config).get("data.path")
+    data, tracks = map(settings_of(model.config).get, ("data.path", "data.tracks"))
+    if tracks and Path(tracks).exists() and out.exists() and out.samefile(tracks):
+        raise ValueError(f"{out} is the run's table of tracks; choose another --out")
     if not (data and Path(data).exists() and out.exists()):
         return
     if out.samefile(data):

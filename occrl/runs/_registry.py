@@ -47,8 +47,9 @@ def resolve(source: Source) -> tuple[str, Config]:
     if not path.is_file():
         raise ValueError(f"'{path}' is neither a preset ({', '.join(PRESETS)}) nor a TOML file")
     values = read_toml(path)
-    if isinstance(data := values.get("data.path"), str) and data:
-        values["data.path"] = str((path.parent / Path(data).expanduser()).resolve())
+    for key in ("data.path", "data.tracks"):
+        if isinstance(data := values.get(key), str) and data:
+            values[key] = str((path.parent / Path(data).expanduser()).resolve())
     try:
         return _from_values(values)
     except ValueError as error:

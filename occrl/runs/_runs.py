@@ -27,6 +27,7 @@ _ADJUSTABLE = (
     "train.checkpoint_every",
     "train.accelerator",
     "data.path",
+    "data.tracks",
     "eval.",
 )
 
@@ -74,15 +75,19 @@ def load(run: PathLike) -> Any:
     return _restore(recipe_of(config).untrained(config), folder)
 
 
-def evaluate(run: PathLike, *, data: Data | None = None) -> dict[str, Any]:
+def evaluate(
+    run: PathLike, *, data: Data | None = None, tracks: PathLike | None = None
+) -> dict[str, Any]:
     """Score a run's model on held-out data, as `metrics.json` does. Nothing is written.
 
-    For `pairs` and `groups`, data other than the run's own is scored whole.
+    For `pairs` and `groups`, data other than the run's own is scored whole. If it is a video or a
+    folder of frames, `tracks` is its table.
     """
     folder, config = _open(run)
-    config = override(config, _data_settings(config, data))
+    changes = _data_settings(config, data)
+    config = override(config, changes | _tracks_settings(config, changes, tracks))
     method = _build(config, data, scoring=True)
-    if data is None and _signature(method.config) != _signature(config):
+    if data is None and tracks is None and _signature(method.config) != _signature(config):
         raise ValueError(
             f"the data of {folder.path} has changed, so what was held out is no longer known; to "
             "score all of it anyway, pass it with --data"
@@ -143,6 +148,7 @@ def carry_out(
         on_first_process(fabric, prepare)
         outcome = fit(fabric, method, config.train, folder, config.seed)
         method.module.eval()
+        recipe_of(config).conclude(method)
         report = _publish(method, outcome, folder, settings) if fabric.is_global_zero else None
     return Finished(method.model, folder, report)
 
@@ -164,6 +170,19 @@ def _data_settings(config: Config, data: Data | None) -> dict[str, str]:
     if isinstance(data, str | os.PathLike):
         return {"data.path": str(Path(data).expanduser().resolve())}
     return {"data.path": ""}
+
+
+def _tracks_settings(
+    config: Config, changes: Mapping[str, str], tracks: PathLike | None
+) -> dict[str, str]:
+    """Return the table for scoring. The run's own describes no other data."""
+    own = settings_of(config)
+    if tracks is not None:
+        if "data.tracks" not in own:
+            raise ValueError("only a run of pairs takes tracks")
+        return {"data.tracks": os.fspath(tracks)}
+    other = any(own[key] != value for key, value in changes.items())
+    return {"data.tracks": ""} if other and "data.tracks" in own else {}
 
 
 def _build(config: Config, data: Data | None, *, scoring: bool = False) -> Learner:

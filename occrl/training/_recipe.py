@@ -22,6 +22,14 @@ class Export(NamedTuple):
     masks: int = 0
     """How many an image has."""
     background: str = "white"
+    tracked: (
+        Callable[[np.ndarray, tuple[int, int] | None, int, np.ndarray], dict[str, np.ndarray]]
+        | None
+    ) = None
+    """As `columns`, with places and tracks, for consecutive batches of frames. It also takes their
+    own heights and widths."""
+    always_tracked: bool = False
+    """Whether that serves all images, and not just a video's."""
 
 
 class Model(Protocol):
@@ -70,6 +78,7 @@ class Recipe:
         transfer_png: from a model and two batches of images to a picture of their transfers, for a
             model that has `transfer`.
         later_settings: those that the first release lacked, with the values that behave as it did.
+        conclude: what a learner measures once its last step is taken, and saves with its weights.
     """
 
     config_type: type
@@ -81,3 +90,4 @@ class Recipe:
     preset_of: Callable[[Any], str] | None = None
     transfer_png: Callable[..., bytes] | None = None
     later_settings: Mapping[str, Any] = field(default_factory=dict)
+    conclude: Callable[[Any], None] = lambda learner: None

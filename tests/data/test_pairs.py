@@ -242,3 +242,12 @@ def test_only_other_data_is_scored_whole():
     again = load(ARRAYS, scoring=True, signature=own.config.signature)
     other = load(ARRAYS | {"offsets": -OFFSETS}, scoring=True, signature=own.config.signature)
     assert (list(again.test), len(other.test)) == (list(own.test), 12)
+
+
+def test_an_object_with_only_blank_cells_is_no_object(tmp_path):
+    Image.fromarray(np.eye(8, dtype=np.uint8) * 255).save(tmp_path / "a.png")
+    rows = ["a.png,a.png,1,2,,", "a.png,a.png,NaN,nan,3,4"] * 6
+    header = "before,after,offset_a_x,offset_a_y,offset_b_x,offset_b_y"
+    (tmp_path / "pairs.csv").write_text("\n".join([header, *rows]))
+    data = load_pairs(PairDataConfig(str(tmp_path / "pairs.csv")), None, patch=4)
+    assert data.offsets[:2].tolist() == [[[1, 2], [0, 0]], [[0, 0], [3, 4]]]

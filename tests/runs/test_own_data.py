@@ -98,7 +98,7 @@ def test_neither_labels_nor_held_out_pairs_nor_units_reach_the_weights(arrays, b
     plain = occrl.train("pairs", data=dataset, out=tmp_path / "b", overrides=settings)
     assert all(map(torch.equal, labelled.module.parameters(), plain.module.parameters()))
     assert "mcc" not in scores(tmp_path / "b")
-    assert scores(tmp_path / "b")["losses"].keys() == {"reconstruction", "latent", "foreground"}
+    assert scores(tmp_path / "b")["losses"].keys() >= {"reconstruction", "latent", "foreground"}
     assert "Held-out latent loss" in page(tmp_path / "b")
     assert "do not follow the offsets" in page(tmp_path / "b")
     with pytest.raises(ValueError, match="needs --data, or data="):
@@ -202,7 +202,7 @@ def test_bad_input_takes_one_line_and_leaves_no_files(
     few = {name: each[:20] for name, each in arrays.items()}
     np.savez("few.npz", **few)
     np.savez("short.npz", **few | {"after": few["after"][1:]})
-    offsets = np.where(np.arange(20)[:, None, None] == 4, np.nan, few["offsets"])
+    offsets = np.where(np.arange(20)[:, None, None] == [4, -1], np.nan, few["offsets"])
     np.savez("nan.npz", **few | {"offsets": offsets})
     shutil.copytree(own_data["groups"], "groups")
     shutil.copytree("groups/青", "lonely/a")

@@ -10,6 +10,7 @@ import torch
 import occrl
 from occrl.factors._method import FactorsMethod
 from occrl.objects._method import SlotMethod
+from occrl.objects._objectness_method import ObjectnessMethod
 from occrl.training._run import RunFolder
 
 out, rank = Path(sys.argv[1]), os.environ["RANK"]
@@ -32,7 +33,7 @@ def loss_and_weights(method, losses):
     return sum(losses.values()).item(), weights
 
 
-for method in (SlotMethod, FactorsMethod):
+for method in (SlotMethod, ObjectnessMethod, FactorsMethod):
     watch(method, "step", loss_and_weights)
 watch(RunFolder, "save_checkpoint", lambda *_: True)
 

@@ -40,6 +40,11 @@ CASES = {
     "plain": ("balls-plain", SMALL | {"loss.latent_start": 0}, 1),
     "paper": ("balls-paper", SMALL | {"loss.latent_start": 0}, 1),
     "pairs": ("pairs", {"data.path": str(OLD_RUNS / "pairs.npz"), "model.iterations": 2}, 1),
+    "fitted": (
+        "pairs",
+        {"data.path": str(OLD_RUNS / "pairs.npz"), "model.architecture": "small"},
+        1,
+    ),
     "convnet": ("convnet", SCENE | {"model.width": 2, "train.batch_size": 4}, 1),
     "counterparts": (
         "digits",

@@ -1,19 +1,23 @@
 """The user's own pairs of images, with their offsets."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from PIL import Image
-from torch import Tensor
 
-from occrl.config import require_between
 from occrl.data._splitting import divide
+from occrl.data.pairs._config import (
+    LARGEST_VALUE,
+    MOST_OBJECTS,
+    MOST_PROPERTIES,
+    PairDataConfig,
+    property_names,
+)
+from occrl.data.pairs._data import MOST_TEST_PAIRS, PairData, checked_notes
 from occrl.data.pairs._table import PairTable
-from occrl.data.scenes._generator import ScenePairs
+from occrl.data.pairs._tracked import tracked_pairs
 from occrl.io import (
     ImageReader,
     InMemory,
@@ -24,51 +28,15 @@ from occrl.io import (
     counted,
     equally_long,
     existing,
+    is_video,
     items_of,
     read_npz,
     resized,
 )
 
-MOST_OBJECTS = 31
-MOST_PROPERTIES = 64
-_LARGEST_VALUE = 1e30
-_MOST_HELD_OUT = (1000, 100)
 # The fewest rows that a score can be computed from.
 _LEAST_HELD_OUT = 4
 _NEEDED, _LABELS = ("before", "after", "offsets"), ("masks", "latents")
-
-
-@dataclass(frozen=True)
-class PairDataConfig:
-    """Which pairs a run sees. No split depends on the run's seed.
-
-    Attributes:
-        path: what `--data` gave.
-        image_size: images are resized to this; 0 for their own size, up to 64.
-        test_fraction: of the pairs, up to 1,000 of them.
-        validation_fraction: likewise, up to 100.
-        split_seed: chooses what is held out.
-        properties: their names, separated by commas. A CSV has its own.
-        signature: recorded from the data. A hash by which a run knows its own.
-    """
-
-    path: str = ""
-    image_size: int = 0
-    test_fraction: float = 0.1
-    validation_fraction: float = 0.05
-    split_seed: int = 0
-    properties: str = ""
-    signature: str = ""
-
-    def __post_init__(self) -> None:
-        if self.image_size:
-            require_between(self, 16, 512, "image_size")
-        require_between(self, 0, 0.9, "test_fraction", "validation_fraction")
-        require_between(self, 0, 2**32 - 1, "split_seed")
-
-    @property
-    def property_names(self) -> list[str]:
-        return [name.strip() for name in self.properties.split(",")]
 
 
 class _Pair(NamedTuple):
@@ -82,50 +50,6 @@ class _Pair(NamedTuple):
     """Whether the images are the same on every reading, as a dataset's need not be."""
 
 
-@dataclass(frozen=True, eq=False)
-class PairData:
-    """Pairs, resized and divided.
-
-    Attributes:
-        config: with the size, the properties and the signature filled in.
-        images: each pair's first image, then its second.
-        offsets: `[N, m, d]`.
-        masks: of the first images' objects, bool `[N, k, size, size]`. Only scoring may read them.
-        latents: of the same, `[N, k, d]`. Likewise.
-        train, validation, test: the numbers of their pairs.
-        notes: what the user should know of how the data was read.
-    """
-
-    config: PairDataConfig
-    images: Store
-    offsets: np.ndarray
-    masks: Store | None
-    latents: Store | None
-    train: np.ndarray
-    validation: np.ndarray
-    test: np.ndarray
-    notes: Sequence[str]
-
-    def frames(self, rows: np.ndarray) -> np.ndarray:
-        """Return the first images and the second ones, uint8 `[2, len(rows), size, size, 3]`."""
-        return self.images[np.stack([2 * rows, 2 * rows + 1])]
-
-    def batch(self, rows: np.ndarray, device: torch.device | str = "cpu") -> ScenePairs:
-        """Return all that training may see of these pairs."""
-        return self.unpack({name: each.to(device) for name, each in self.pack(rows).items()})
-
-    def pack(self, rows: np.ndarray) -> dict[str, Tensor]:
-        """Return the same on the host, with the images still in uint8."""
-        arrays = {"frames": self.frames(rows), "offsets": self.offsets[rows]}
-        return {name: torch.from_numpy(each) for name, each in arrays.items()}
-
-    @staticmethod
-    def unpack(packed: Mapping[str, Tensor]) -> ScenePairs:
-        """Finish what `pack` returned, on its device."""
-        before, after = packed["frames"].movedim(-1, 2) / 255
-        return ScenePairs(before, after, packed["offsets"])
-
-
 def load_pairs(
     config: PairDataConfig,
     given: InMemory | None,
@@ -133,6 +57,7 @@ def load_pairs(
     patch: int,
     objects: int = 0,
     scoring: bool = False,
+    most_validation: int = 100,
 ) -> PairData:
     """Read and check every pair, of `given` or else at `config.path`.
 
@@ -140,7 +65,12 @@ def load_pairs(
         patch: the default size is a multiple of this.
         objects: how many a map of their numbers may have, if more than there are offsets.
         scoring: if the data is not the run's own, make all of it the test set.
+        most_validation: the limit on validation pairs.
     """
+    if config.tracks:
+        if given is not None:
+            raise ValueError("data.tracks needs data that is the path of a video or of a folder")
+        return tracked_pairs(config, patch, scoring, most_validation)
     pairs, names = _open(config, given)
     reader = ImageReader(config.image_size, smallest=16, step=patch)
     stores: dict[str, Store] = {}
@@ -163,7 +93,7 @@ def load_pairs(
         raise ValueError(f"{config.path or 'the data'} holds no pairs")
     everything = np.arange(len(stores["offsets"]))
     offsets = stores["offsets"][everything]
-    names = _property_names(names, offsets.shape[2], config, scoring)
+    names = property_names(names, offsets.shape[2], config, scoring)
     found = dataclasses.replace(
         config,
         image_size=reader.size,
@@ -171,52 +101,26 @@ def load_pairs(
         signature=str(signature),
     )
     if not scoring or found.signature == config.signature:
-        parts = divide(len(offsets), config, "pairs", least=_LEAST_HELD_OUT, most=_MOST_HELD_OUT)
+        most = MOST_TEST_PAIRS, most_validation
+        parts = divide(len(offsets), config, "pairs", least=_LEAST_HELD_OUT, most=most)
     elif len(offsets) < _LEAST_HELD_OUT:
         raise ValueError(f"{len(offsets)} pairs are too few; scoring needs {_LEAST_HELD_OUT}")
     else:
         parts = [everything] * 3
-    if not offsets.any():
-        raise ValueError("every offset is 0, so there is nothing to learn from")
-    if all(np.ptp(reader.store[row]) == 0 for row in range(len(reader.store))):
-        raise ValueError("every image is blank, so there is nothing to learn from")
     labels = stores.get("masks"), stores.get("latents")
     train, validation, test = parts
-    notes = _notes(reader, offsets, names)
-    return PairData(found, reader.store, offsets, *labels, train, validation, test, notes)
-
-
-def _property_names(
-    columns: Sequence[str], count: int, config: PairDataConfig, scoring: bool
-) -> list[str]:
-    """Return the names in a table's columns, or else the configuration's, or else numbers."""
-    numbers = [str(index) for index in range(count)]
-    stated = config.property_names if config.properties else numbers
-    names = [name.replace(",", " ") for name in columns] or stated
-    if scoring and (len(stated) != count or stated not in (numbers, names)):
-        raise ValueError(
-            f"the model learned the properties {', '.join(stated)}, but these offsets have "
-            f"{', '.join(columns) or count}"
-        )
-    if len(set(names)) != count or len(names) != count:
-        raise ValueError(
-            f"data.properties must be {count} different names, got '{config.properties}'"
-        )
-    return names
-
-
-def _notes(reader: ImageReader, offsets: np.ndarray, names: Sequence[str]) -> list[str]:
-    notes = reader.notes + [
-        f"property {name} never changes, so its latent will mean nothing"
-        for name, column in zip(names, offsets.T, strict=True)
-        if not column.any()
-    ]
-    if len(reader.shapes) > 1:
-        notes.append(
-            f"the images have {len(reader.shapes)} sizes and are stretched to one; offsets in "
-            "pixels must all be in one scale, such as fractions of the image's side"
-        )
-    return notes
+    return PairData(
+        found,
+        reader.store,
+        np.arange(2 * len(offsets)).reshape(-1, 2),
+        offsets,
+        np.zeros(len(offsets), int),
+        *labels,
+        train,
+        validation,
+        test,
+        checked_notes(reader, offsets, names),
+    )
 
 
 def _open(config: PairDataConfig, given: InMemory | None) -> tuple[Iterator[_Pair], list[str]]:
@@ -230,7 +134,8 @@ def _open(config: PairDataConfig, given: InMemory | None) -> tuple[Iterator[_Pai
     if path.suffix.lower() == ".npz":
         return _from_arrays(read_npz(path, _NEEDED, _LABELS), path), []
     if path.suffix.lower() not in (".csv", ".tsv", ".txt") or path.is_dir():
-        raise ValueError(f"{path} is not {expected}")
+        hint = "; frames need a table: --set data.tracks=TABLE.csv, or --tracks to score"
+        raise ValueError(f"{path} is not {expected}{hint * (is_video(path) or path.is_dir())}")
     # A run keeps its latents' order, whatever that of a later table's columns.
     table = PairTable(path, config.property_names)
     return (_Pair(*row[:4], latents=row.latents) for row in table), table.properties
@@ -300,9 +205,13 @@ def _table(values: Any, name: str) -> np.ndarray:
             f"{name} is {list(table.shape)}; the limits are {MOST_OBJECTS} objects and "
             f"{MOST_PROPERTIES} properties"
         )
-    if len(bad := table[~(abs(table) <= _LARGEST_VALUE)]):
+    table[np.isnan(table).all(axis=1)] = 0
+    if len(bad := table[~(abs(table) <= LARGEST_VALUE)]):
         value = "NaN" if np.isnan(bad[0]) else bad[0]
-        raise ValueError(f"{name} holds {value}; expected finite numbers, up to {_LARGEST_VALUE}")
+        raise ValueError(
+            f"{name} holds {value}; expected finite numbers, up to {LARGEST_VALUE}, or a whole row "
+            "of NaN for no object"
+        )
     return table.astype(np.float32)
 
 

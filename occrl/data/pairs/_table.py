@@ -1,9 +1,5 @@
-"""A CSV of pairs, as programs and spreadsheets write it."""
+"""A CSV with a row for each pair."""
 
-import csv
-import itertools
-import math
-import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -11,11 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-_DELIMITERS = ",;\t|"
-_TITLE_LINES = 100
+from occrl.data.pairs._sheet import Sheet, is_missing, number
+
 _READ = ("before", "after", "offset_", "latent_")
-_NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?")
-_PERHAPS_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 
 
 class Row(NamedTuple):
@@ -39,43 +33,29 @@ class PairTable:
 
     def __init__(self, path: Path, order: Sequence[str] = ()) -> None:
         self.path = path
-        self._header_line, self._delimiter, self._header = self._find_header()
-        self._where = f"{path}, line {self._header_line}"
-        for index, name in enumerate(self._header):
-            if name in self._header[:index] and name.startswith(_READ):
-                raise ValueError(f"{self._where}: there are two columns named {name}")
+        described = "before, after and offset_<object>_<property>"
+        self._sheet = Sheet(path, _READ[:2], described, lambda name: name.startswith(_READ))
+        self._header, self._where = self._sheet.header, self._sheet.where
         names, self.properties = _grid(self._named("offset"), self._where)
         if sorted(order) == sorted(self.properties):
             self.properties = list(order)
         self._offsets = self._columns("offset", names)
         self._latents = self._columns("latent", names) if self._named("latent") else None
-        self._check_numbers()
+        objects = [*self._offsets, *(() if self._latents is None else self._latents)]
+        beside = {column: each for each in objects for column in each}
+        self._sheet.check_numbers(
+            list(beside),
+            # An object that a pair lacks has all its cells blank.
+            lambda column, cells: all(is_missing(cells[each]) for each in beside[column]),
+            "0 for no change",
+        )
 
     def __iter__(self) -> Iterator[Row]:
         paths = self._header.index("before"), self._header.index("after")
-        for where, cells in self._rows():
+        for where, cells in self._sheet.rows():
             before, after = (self._image(cells, column, where) for column in paths)
             latents = None if self._latents is None else _values(cells, self._latents)
             yield Row(where, before, after, _values(cells, self._offsets), latents)
-
-    def _lines(self) -> Iterator[str]:
-        try:
-            with self.path.open(encoding="utf-8-sig", newline="") as file:
-                yield from file
-        except UnicodeDecodeError:
-            raise ValueError(f'{self.path} is not UTF-8 text; save it as "CSV UTF-8"') from None
-
-    def _find_header(self) -> tuple[int, str, list[str]]:
-        for number, line in enumerate(itertools.islice(self._lines(), _TITLE_LINES), 1):
-            for delimiter in _DELIMITERS:
-                reader = csv.reader([line[: csv.field_size_limit()]], delimiter=delimiter)
-                names = [_plain(cell) for cell in next(reader)]
-                if "before" in names and "after" in names:
-                    return number, delimiter, names
-        raise ValueError(
-            f"{self.path} has no header with the columns before, after and "
-            "offset_<object>_<property>"
-        )
 
     def _named(self, prefix: str) -> list[str]:
         start = f"{prefix}_"
@@ -86,58 +66,6 @@ class PairTable:
         if missing := [name for name in wanted if name not in self._header]:
             raise ValueError(f"{self._where}: the column {missing[0]} is missing")
         return np.reshape([self._header.index(name) for name in wanted], (len(objects), -1))
-
-    def _rows(self) -> Iterator[tuple[str, list[str]]]:
-        lines = itertools.islice(self._lines(), self._header_line, None)
-        reader = csv.reader(lines, delimiter=self._delimiter, skipinitialspace=True)
-        width = max(index for index, name in enumerate(self._header, 1) if name)
-        count = 0
-        try:
-            for row in reader:
-                cells = [cell.strip() for cell in row]
-                if not any(cells) or list(map(_plain, cells[:width])) == self._header[:width]:
-                    continue
-                count += 1
-                line = self._header_line + reader.line_num
-                where = f"{self.path}, line {line} (row {count} of the data)"
-                # An unquoted decimal comma can push an empty note over the edge.
-                surplus = cells[len(self._header) :]
-                if any(surplus) or (surplus and not self._header[-1].startswith(_READ)):
-                    raise ValueError(
-                        f"{where}: {len(cells)} cells under {len(self._header)} columns; put "
-                        f"quotes around any that holds a '{self._delimiter}'"
-                    )
-                yield where, cells + [""] * (width - len(cells))
-        except csv.Error as error:
-            line = self._header_line + reader.line_num
-            raise ValueError(f"{self.path}, line {line}: {error}") from None
-
-    def _check_numbers(self) -> None:
-        """Refuse a cell that is no number, and a mark that might be a thousands separator."""
-        columns = [*self._offsets.flat, *(() if self._latents is None else self._latents.flat)]
-        first: dict[str, str] = {}
-        decimal = {"."} if self._delimiter == "," else {","} if self._delimiter == ";" else set()
-        whole_numbers = False
-        for where, cells in self._rows():
-            for column in columns:
-                text = _ascii(cells[column])
-                found = f"{where}: {self._header[column]} is '{cells[column]}'"
-                if not _NUMBER.fullmatch(text) or not math.isfinite(_number(text)):
-                    hint = "with no unit or thousands separator" if text else "0 for no change"
-                    raise ValueError(f"{found}; expected a finite number, {hint}")
-                for mark in {".", ","}.intersection(text):
-                    first.setdefault(mark, found)
-                    if not _PERHAPS_THOUSANDS.fullmatch(text):
-                        decimal.add(mark)
-                whole_numbers |= text.lstrip("+-0").isdigit()
-        if len(first) > 1:
-            raise ValueError(f"{first['.']}, but {first[',']}; use one decimal mark throughout")
-        for mark, found in first.items():
-            if whole_numbers and mark not in decimal:
-                raise ValueError(
-                    f"{found}, where '{mark}' could mark decimals or thousands; save the file "
-                    "without thousands separators, or with another number of decimals"
-                )
 
     def _image(self, cells: Sequence[str], column: int, where: str) -> Path:
         """Paths start from the table's folder. Windows and macOS each spell them their own way."""
@@ -151,20 +79,8 @@ class PairTable:
         raise FileNotFoundError(f"{where}: the image {self.path.parent / text} does not exist")
 
 
-def _plain(name: str) -> str:
-    return re.sub(r"[\s_-]+", "_", name.strip().strip('"').strip()).lower()
-
-
-def _ascii(text: str) -> str:
-    return unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-")
-
-
-def _number(text: str) -> float:
-    return float(_ascii(text).replace(",", "."))
-
-
 def _values(cells: Sequence[str], columns: np.ndarray) -> np.ndarray:
-    return np.reshape([_number(cells[column]) for column in columns.flat], columns.shape)
+    return np.reshape([number(cells[column]) for column in columns.flat], columns.shape)
 
 
 def _grid(names: Sequence[str], where: str) -> tuple[list[str], list[str]]:

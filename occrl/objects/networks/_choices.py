@@ -19,6 +19,8 @@ from occrl.objects.networks._targets import (
 
 
 def target(config: ModelConfig, image_size: int) -> Target:
+    if config.architecture == "objectness":
+        return PlainBackground(3, image_size)
     kind = FittedBackground if config.fit_background else PlainBackground
     return kind(3, image_size, on_background if config.subtract_background else on_grey)
 
@@ -39,7 +41,10 @@ def initialiser(config: ModelConfig, objects: int, token_basis: Tensor) -> nn.Mo
 
 def decoder(config: ModelConfig, channels: int, side: int) -> nn.Module:
     if config.architecture == "paper":
-        return ConvolutionalDecoder(config.width, channels, side)
+        # Black and white must be within reach, from grey or from any background.
+        reach = 1.2 if config.subtract_background else 0.6
+        bound = reach if config.bounded_colours else None
+        return ConvolutionalDecoder(config.width, channels, side, bound)
     kind = CentredDecoder if config.centred_decoder else BroadcastDecoder
     return kind(config.width, channels, config.decoder_width, config.decoder_layers)
 

@@ -70,8 +70,9 @@ class ConvolutionalDecoder(nn.Module):
 
     grid: Tensor
 
-    def __init__(self, width: int, channels: int, side: int) -> None:
+    def __init__(self, width: int, channels: int, side: int, bound: float | None = None) -> None:
         super().__init__()
+        self.bound = bound
         self.register_buffer("grid", position_basis(side // 2**UPSAMPLINGS)[:2], persistent=False)
         self.embed_position = nn.Conv2d(2, width, 1)
         layers: list[nn.Module] = []
@@ -82,10 +83,13 @@ class ConvolutionalDecoder(nn.Module):
             *layers,
             keeping_variance(nn.Conv2d(width, width, 5, padding="same")),
             nn.ReLU(),
-            nn.Conv2d(width, channels + 1, 3, padding="same"),
+            keeping_variance(nn.Conv2d(width, channels + 1, 3, padding="same"), scale=0.1),
         )
 
     def forward(self, slots: Tensor, pixels: Pixels, places: Places) -> Tensor:
         cells = slots.flatten(0, 1)[..., None, None] + self.embed_position(self.grid[None])
         whole = self.layers(cells).unflatten(0, slots.shape[:2]).movedim(2, 0)
-        return select_pixels(whole, pixels.rows, pixels.columns).flatten(3)
+        wanted = select_pixels(whole, pixels.rows, pixels.columns).flatten(3)
+        if self.bound is None:
+            return wanted
+        return torch.cat([self.bound * (wanted[:-1] / self.bound).tanh(), wanted[-1:]])

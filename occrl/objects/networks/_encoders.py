@@ -15,7 +15,7 @@ def patch_encoder(channels: int, patch: int, hidden: int, width: int, depth: int
     return nn.Sequential(*layers).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
-def keeping_variance(layer: nn.Conv2d | nn.ConvTranspose2d) -> nn.Module:
+def keeping_variance(layer: nn.Conv2d | nn.ConvTranspose2d, scale: float = 1.0) -> nn.Module:
     """Initialise a convolution that precedes a ReLU as He et al. do, and return it.
 
     Torch's default shrinks the variance sixfold in each layer, and the full-size network has nine.
@@ -24,7 +24,20 @@ def keeping_variance(layer: nn.Conv2d | nn.ConvTranspose2d) -> nn.Module:
     if layer.transposed:
         inputs //= math.prod(layer.stride)
     for name, parameter in layer.named_parameters():
-        nn.init.normal_(parameter, std=0 if name == "bias" else math.sqrt(2 / inputs))
+        nn.init.normal_(parameter, std=0 if name == "bias" else scale * math.sqrt(2 / inputs))
+    return layer
+
+
+@torch.no_grad()
+def _pointwise_at_first(layer: nn.Conv2d) -> nn.Module:
+    """Initialise only the kernel's centre, keeping the variance.
+
+    A token that starts by seeing its neighbours is as informative off an object as on it, and then
+    slots divide the image into regions, not objects.
+    """
+    side = layer.kernel_size[0]
+    keeping_variance(layer, scale=side)
+    layer.weight *= nn.functional.pad(torch.ones(1, 1), [side // 2] * 4)
     return layer
 
 
@@ -32,5 +45,5 @@ def pixel_encoder(channels: int, width: int) -> nn.Module:
     """Return the four 5 × 5 convolutions of Locatello et al., which make every pixel a token."""
     layers: list[nn.Module] = []
     for inputs in [channels, width, width, width]:
-        layers += [keeping_variance(nn.Conv2d(inputs, width, 5, padding="same")), nn.ReLU(True)]
+        layers += [_pointwise_at_first(nn.Conv2d(inputs, width, 5, padding="same")), nn.ReLU(True)]
     return nn.Sequential(*layers)

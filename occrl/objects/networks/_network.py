@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from occrl.objects._config import ModelConfig
 from occrl.objects.networks import _choices
+from occrl.objects.networks._attention import Places
 from occrl.objects.networks._decoders import Pixels
 from occrl.objects.networks._geometry import Index, footprints, position_basis, select_pixels
 from occrl.objects.networks._initialisers import Cues
@@ -31,6 +32,18 @@ class Slots(NamedTuple):
     """The centroid and spread of each slot's attention, `[B, S, 3]`, with no gradient."""
 
 
+class Found(NamedTuple):
+    """Slots, with what a model reports of them."""
+
+    slots: Slots
+    masks: Tensor
+    """`[B, S, H, W]`."""
+    presence: Tensor
+    """From 0 to 1, `[B, S]`."""
+    spreads: Tensor
+    """Of the latents, in their units; NaN if the network has none."""
+
+
 class ObjectNetwork(nn.Module):
     """Finds the objects in square images, and projects each to a few latent properties.
 
@@ -48,6 +61,7 @@ class ObjectNetwork(nn.Module):
     offset_unit: Tensor
     token_basis: Tensor
     pixel_basis: Tensor
+    learns_objectness = False
 
     def __init__(
         self,
@@ -60,13 +74,19 @@ class ObjectNetwork(nn.Module):
     ) -> None:
         super().__init__()
         self.config, self.image_size = config, image_size
-        self.num_slots = config.slots or objects + 1
         self.register_buffer("offset_unit", torch.ones(properties))
-        # The order of these lines fixes a seed's weights, and the order of Adam's saved state.
-        self.target = target = _choices.target(config, image_size)
+        self.target = _choices.target(config, image_size)
+        self.register_buffer("pixel_basis", position_basis(self.target.side), persistent=False)
+        self._add_parts(objects, properties, encoder)
+        self.register_state_dict_post_hook(_to_saved_names)
+        self.register_load_state_dict_pre_hook(_from_saved_names)
+
+    def _add_parts(self, objects: int, properties: int, encoder: nn.Module | None) -> None:
+        config, target = self.config, self.target
+        self.num_slots = config.slots or objects + 1
         tokens = position_basis(target.side // config.token_size).flatten(1).T.contiguous()
         self.register_buffer("token_basis", tokens, persistent=False)
-        self.register_buffer("pixel_basis", position_basis(target.side), persistent=False)
+        # The order of these lines fixes a seed's weights, and the order of Adam's saved state.
         self.encoder = (
             _choices.encoder(config, target.encoder_channels) if encoder is None else encoder
         )
@@ -76,8 +96,10 @@ class ObjectNetwork(nn.Module):
         self.attention = _choices.attention(config, self.num_slots, tokens)
         self.decoder = _choices.decoder(config, target.channels, target.side)
         self.head = _choices.head(config, properties)
-        self.register_state_dict_post_hook(_to_saved_names)
-        self.register_load_state_dict_pre_hook(_from_saved_names)
+
+    @property
+    def _places(self) -> Places:
+        return self.attention.locality
 
     @property
     def background(self) -> Tensor:
@@ -115,11 +137,7 @@ class ObjectNetwork(nn.Module):
 
         `noise`, `[B, S, width]` and standard normal, starts the slots; by default torch draws it.
         """
-        expected = (3, self.image_size, self.image_size)
-        if images.shape[1:] != expected:
-            raise ValueError(
-                f"expected images of shape {list(expected)}, got {list(images.shape[1:])}"
-            )
+        self._check(images)
         if noise is None:
             noise = images.new_empty(len(images), self.num_slots, self.config.width).normal_()
         maps = self.level(images)
@@ -129,6 +147,19 @@ class ObjectNetwork(nn.Module):
         start = self.initialiser(Cues(noise, self.attention.initial_slots, features, contrast))
         vectors, attention = self.attention(tokens, slots=start, return_attention=True)
         return Slots(vectors, self.head(vectors).float(), footprints(attention, self.token_basis))
+
+    def _check(self, images: Tensor) -> None:
+        expected = (3, self.image_size, self.image_size)
+        if images.shape[1:] != expected:
+            raise ValueError(
+                f"expected images of shape {list(expected)}, got {list(images.shape[1:])}"
+            )
+
+    def _find(self, images: Tensor, noise: Tensor | None) -> Found:
+        slots = self(images, noise)
+        _, masks = self.decode(slots.vectors)
+        objects = _stands_out(masks, self.contrast(self.level(images)) * self.gain**2)
+        return Found(slots, masks, objects.float(), torch.full_like(slots.latents, torch.nan))
 
     def decode(
         self, vectors: Tensor, rows: Index = slice(None), columns: Index = slice(None)
@@ -140,7 +171,7 @@ class ObjectNetwork(nn.Module):
         """
         basis = select_pixels(self.pixel_basis, rows, columns)
         shape, basis = basis.shape[1:], basis.flatten(1)
-        places = self.attention.locality
+        places = self._places
         layers = self.decoder(vectors, Pixels(rows, columns, basis), places)
         values, (logits,) = layers.split([self.target.channels, 1])
         masks = places.favour(logits, vectors, basis).float().softmax(dim=1)
@@ -150,6 +181,14 @@ class ObjectNetwork(nn.Module):
     def contrast(self, images: Tensor) -> Tensor:
         """Return each pixel's squared distance from the background, `[B, H, W]`."""
         return self.target.contrast(images)
+
+
+def _stands_out(masks: Tensor, contrast: Tensor) -> Tensor:
+    """Whether the pixels that each slot wins have more contrast than the image's mean."""
+    won = masks == masks.amax(dim=1, keepdim=True)
+    excess = contrast - contrast.mean(dim=(1, 2), keepdim=True)
+    # The margin, a few grey levels, keeps rounding from finding objects in a blank image.
+    return (won * (excess[:, None] - 1e-3)).sum(dim=(2, 3)) > 0
 
 
 def typical_offsets(offsets: Tensor) -> Tensor:
