@@ -19,9 +19,9 @@ TIMED = f"""
 import os, sys, time
 
 def time_steps():
-    from occrl.objects._method import ObjectsMethod
+    from occrl.objects import SlotMethod
 
-    step, starts = ObjectsMethod.step, []
+    step, starts = SlotMethod.step, []
 
     def timed(*arguments):
         starts.append(time.perf_counter())
@@ -30,7 +30,7 @@ def time_steps():
             os._exit(0)
         return step(*arguments)
 
-    ObjectsMethod.step = timed
+    SlotMethod.step = timed
 """
 COMMAND = """
 from occrl import cli

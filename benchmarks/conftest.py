@@ -1,15 +1,9 @@
 """Times one of our kernels beside its peers, and prints the ratios as Markdown tables."""
 
-import importlib
-import importlib.machinery
-import importlib.util
-import sys
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from types import ModuleType
-from unittest.mock import patch
 
 import pytest
 from pytest_benchmark.fixture import BenchmarkFixture
@@ -17,7 +11,7 @@ from tables import Comparison, by_table, figure, markdown, write_record
 
 ROUND_SECONDS = 0.02
 # A contender sits out the later rounds once it has run for this long.
-MOST_SECONDS = 1.0
+MAX_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -41,7 +35,7 @@ def _best_times(contenders: Mapping[str, Timed], rounds: int) -> dict[str, float
         repeats[name] = max(1, int(ROUND_SECONDS / best[name]))
     for done in range(1, rounds + 1):
         for name, timed in contenders.items():
-            if name != "occrl" and best[name] * done > MOST_SECONDS:
+            if name != "occrl" and best[name] * done > MAX_SECONDS:
                 continue
             call, start = timed.call, time.perf_counter()
             for _ in range(repeats[name]):
@@ -64,15 +58,14 @@ def compare(benchmark: BenchmarkFixture) -> Callable[..., Comparison]:
         against: tuple[str, ...] = (),
         target: float | None = None,
         rounds: int = 12,
-        baseline: tuple[Callable[[], object], int] | None = None,
         column: str | None = None,
         dtype: str | None = None,
     ) -> Comparison:
-        pairs = {"occrl": ours, **({"baseline": baseline} if baseline else {}), **peers}
+        pairs = {"occrl": ours, **peers}
         times = _best_times({name: Timed(*pair) for name, pair in pairs.items()}, rounds)
-        own, before = times.pop("occrl"), times.pop("baseline", None)
+        own = times.pop("occrl")
         speedup = min(times[name] for name in against or times) / own
-        result = Comparison(table, case, own, times, speedup, target, before, column, dtype)
+        result = Comparison(table, case, own, times, speedup, target, column, dtype)
         ROWS.append(result)
         # pytest-benchmark takes one timing from each test.
         if result is ROWS[first]:
@@ -82,34 +75,6 @@ def compare(benchmark: BenchmarkFixture) -> Callable[..., Comparison]:
         return result
 
     return run
-
-
-@pytest.fixture(scope="session")
-def baseline(pytestconfig: pytest.Config) -> ModuleType | None:
-    """The occrl that is installed in the folder --baseline, imported beside ours."""
-    if not (folder := pytestconfig.getoption("baseline")):
-        return None
-    package = Path(folder, "occrl")
-    # pybind11 makes only one module of each name.
-    kernels = importlib.machinery.PathFinder.find_spec("baseline._core", [str(package)])
-    if not kernels:
-        raise pytest.UsageError(f"{folder} holds no compiled occrl; see docs/benchmarks.md")
-    finders = [f for f in sys.meta_path if "editable" not in type(f).__module__]
-    with (
-        # Its attention would replace our ops with its own. Eager calls need none.
-        patch("torch.library"),
-        patch.dict(sys.modules),
-        patch("sys.meta_path", finders),
-        patch("sys.path", [folder, *sys.path]),
-    ):
-        for name in [name for name in sys.modules if name.partition(".")[0] == "occrl"]:
-            del sys.modules[name]
-        sys.modules["occrl._core"] = core = importlib.util.module_from_spec(kernels)
-        kernels.loader.exec_module(core)
-        other = importlib.import_module("occrl")
-        importlib.import_module("occrl.attention")
-    assert Path(other.__file__).parent.samefile(package)
-    return other
 
 
 def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
@@ -125,7 +90,6 @@ def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--chart", metavar="FILE", help="also draw every speed-up, as PNG or SVG")
     parser.addoption("--record", metavar="FILE", help="also save every time, as JSON")
-    parser.addoption("--baseline", metavar="FOLDER", help="also time the occrl installed there")
 
 
 def _draw_chart(path: str) -> None:

@@ -19,7 +19,7 @@ import occrl
 from occrl.data import load_splits
 from occrl.data.meshes._generated import MAKERS, generated_views
 from occrl.factors import FactorModel
-from occrl.factors._evaluation import ambiguity, draw_transfers, target_errors
+from occrl.factors._evaluation import ambiguity, sample_transfers, target_errors
 from occrl.training import Stream, stream
 
 GENERATED, SIZE = 3333, 64
@@ -34,7 +34,7 @@ def score(model: FactorModel) -> dict[str, object]:
     for rows in test.members:
         views[rows] = range(len(rows))
     test = dataclasses.replace(test, views=views)
-    transfers = draw_transfers(model, test, model.config.eval.pairs, stream(Stream.TEST))
+    transfers = sample_transfers(model, test, model.config.eval.pairs, stream(Stream.TEST))
     errors = target_errors(transfers, test)
     return errors | {
         "ratio": errors["target_error"] / min(errors["baseline_errors"].values()),

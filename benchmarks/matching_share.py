@@ -10,8 +10,7 @@ from unittest import mock
 
 import torch
 
-from occrl.objects import LossConfig, ObjectsConfig, _losses
-from occrl.objects._method import ObjectsMethod
+from occrl.objects import LossConfig, ObjectsConfig, SlotMethod, _losses
 from occrl.training import TrainConfig
 from occrl.training._loop import fit
 from occrl.training._processes import launch
@@ -23,7 +22,7 @@ TRAIN = TrainConfig(steps=200, validate_every=0, accelerator="cpu")
 
 def seconds_per_step(matcher: str) -> tuple[float, float]:
     """Return the processor time of a step, and of building and solving its matchings."""
-    method = ObjectsMethod(ObjectsConfig(loss=LossConfig(matcher=matcher), train=TRAIN))
+    method = SlotMethod(ObjectsConfig(loss=LossConfig(matcher=matcher), train=TRAIN))
     spent = {"take": 0.0, "match_slots": 0.0}
 
     def timing(owner: object, name: str) -> Any:

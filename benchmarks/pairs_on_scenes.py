@@ -13,8 +13,8 @@ from pathlib import Path
 import numpy as np
 
 import occrl
-from occrl.objects._evaluation import Observed, observe, pooled, stored_pairs
-from occrl.objects._objectness_method import ObjectnessMethod
+from occrl.objects._evaluation import Observed, observe, pooled
+from occrl.objects.objectness._method import ObjectnessMethod
 
 # An object counts as partly hidden if its mask has under this share of the median one's pixels.
 HIDDEN = 0.6
@@ -39,8 +39,8 @@ def main(data: str, out: str, seed: str = "0") -> None:
     model = occrl.train("pairs", data=data, out=out, seed=int(seed))
     scores = json.loads(Path(out, "metrics.json").read_bytes())
     scores |= {"cpu_seconds": round(time.process_time() - cpu), "slots": model.module.num_slots}
-    pairs = ObjectnessMethod(model.config).data
-    observed = observe(model, stored_pairs(pairs, pairs.test))
+    source = ObjectnessMethod(model.config).pairs
+    pairs, observed = source.data, observe(model, source.test(), ObjectnessMethod.follow)
     scores["slopes"] = slopes(observed)
     if pairs.masks:
         labels = pairs.masks[pairs.test], pairs.latents[pairs.test]

@@ -17,7 +17,7 @@ PACKAGES = {"fastlap", "highspy", "lap", "lapcpp", "laprust", "numpy", "scipy", 
 class Comparison:
     """Microseconds per problem. `speedup` is over the fastest peer that the target names.
 
-    `baseline` is the time of another build of occrl. Comparisons with a `column` make a grid.
+    Comparisons with a `column` make a grid.
     """
 
     table: str
@@ -26,7 +26,6 @@ class Comparison:
     peers: dict[str, float]
     speedup: float
     target: float | None
-    baseline: float | None = None
     column: str | None = None
     dtype: str | None = None
 
@@ -51,14 +50,13 @@ def markdown(rows: list[Comparison]) -> Iterator[str]:
 
 
 def _list(rows: list[Comparison]) -> Iterator[list[str]]:
-    times = [{"baseline": row.baseline, **row.peers} for row in rows]
-    names = list(dict.fromkeys(name for own in times for name in own if own[name]))
+    names = list(dict.fromkeys(name for row in rows for name in row.peers))
     yield ["Work", "occrl", *names, "Speed-up", "Target"]
-    for row, own in zip(rows, times, strict=True):
+    for row in rows:
         target = "" if row.target is None else f"{row.target:g}×"
         if row.target is not None and row.speedup < row.target:
             target += ", **missed**"
-        others = [figure(time) if (time := own.get(name)) else "" for name in names]
+        others = [figure(time) if (time := row.peers.get(name)) else "" for name in names]
         yield [row.case, figure(row.ours), *others, f"{figure(row.speedup)}×", target]
 
 
@@ -68,12 +66,11 @@ def _grid(rows: list[Comparison]) -> Iterator[list[str]]:
         return f"**{text}, missed**" if row.speedup < (row.target or 0) else text
 
     columns = list(dict.fromkeys(str(row.column) for row in rows))
-    yield ["Work", *columns, *(["Baseline's worst"] if rows[0].baseline else [])]
+    yield ["Work", *columns]
     for case in dict.fromkeys(row.case for row in rows):
         own = [row for row in rows if row.case == case]
         cells = [" / ".join(cell(row) for row in own if row.column == name) for name in columns]
-        before = [row.speedup * row.ours / row.baseline for row in own if row.baseline]
-        yield [case, *cells, *([f"{min(before):.2g}"] if before else [])]
+        yield [case, *cells]
 
 
 def _summary(rows: list[Comparison]) -> Iterator[str]:

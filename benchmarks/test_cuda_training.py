@@ -8,8 +8,7 @@ from unittest import mock
 import pytest
 import torch
 
-from occrl.objects import ObjectsConfig
-from occrl.objects._method import ObjectsMethod
+from occrl.objects import ObjectsConfig, SlotMethod
 from occrl.training import launch
 from occrl.training._graphs import WARM_UP_STEPS
 from occrl.training._stepper import Stepper
@@ -19,12 +18,12 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a C
 TARGET_MS = 3
 
 
-def steps(count: int, obstacle: str = "") -> tuple[Callable[[], None], int]:
+def steps(count: int, reason: str = "") -> tuple[Callable[[], None], int]:
     """Takes `count` steps for each wait for the GPU, as a run does between two rows of its log."""
     config = ObjectsConfig()
-    fabric, method, indices = launch(config.train), ObjectsMethod(config), itertools.count()
+    fabric, method, indices = launch(config.train), SlotMethod(config), itertools.count()
     method.module.to(fabric.device)
-    with mock.patch.object(method, "graph_obstacle", return_value=obstacle):
+    with mock.patch.object(method, "eager_reason", return_value=reason):
         stepper = Stepper(fabric, method, config.train, config.seed)
     for _ in range(WARM_UP_STEPS + 1):
         stepper.take(next(indices))

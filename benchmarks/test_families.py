@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import lapcpp
 import numpy as np
@@ -19,7 +18,7 @@ SHAPES = [(30, 30), (200, 200), (1000, 1000), (400, 500), (50, 2000), (1000, 200
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
 @pytest.mark.parametrize("family", FAMILIES)
 def test_family(
-    compare: Callable[..., object], baseline: Any, family: str, shape: tuple[int, int], dtype: str
+    compare: Callable[..., object], family: str, shape: tuple[int, int], dtype: str
 ) -> None:
     """Small shapes have many matrices, so that the processor cannot learn one's branches."""
     rng = np.random.default_rng(0)
@@ -41,7 +40,6 @@ def test_family(
             "lapcpp": each(partial(lapcpp.lapjv, extend_cost=True, return_cost=False)),
             "scipy": each(scipy.optimize.linear_sum_assignment),
         },
-        baseline=baseline and each(baseline.hungarian),
         column=f"{shape[0]} × {shape[1]}",
         dtype=dtype,
         target=0.8,

@@ -65,26 +65,24 @@ def one_by_one(solve: Callable[..., object], problems: Any) -> tuple[Callable[[]
 @each_dtype
 def test_batch(
     compare: Compare,
-    baseline: Any,
     shape: tuple[int, int, int],
     target: float,
     kind: str,
     dtype: str,
 ) -> None:
     compare_batch(
-        compare, baseline, shape, kind, dtype, target if dtype == "float32" or target == 8 else None
+        compare, shape, kind, dtype, target if dtype == "float32" or target == 8 else None
     )
 
 
 @pytest.mark.parametrize("shape", [(16, 128, 128), (1, 512, 512), (1, 400, 512)], ids=str)
-def test_clouds_apart(compare: Compare, baseline: Any, shape: tuple[int, int, int]) -> None:
+def test_clouds_apart(compare: Compare, shape: tuple[int, int, int]) -> None:
     """Optimal transport between unlike distributions, the slow case of every solver here."""
-    compare_batch(compare, baseline, shape, "clouds apart", "float32", None)
+    compare_batch(compare, shape, "clouds apart", "float32", None)
 
 
 def compare_batch(
     compare: Compare,
-    baseline: Any,
     shape: tuple[int, int, int],
     kind: str,
     dtype: str,
@@ -104,7 +102,6 @@ def compare_batch(
         f"{' × '.join(map(str, shape))}, {kind}",
         (ours, len(costs)),
         peers,
-        baseline=baseline and (partial(baseline.hungarian, costs, threads=1), len(costs)),
         target=target,
     )
 
@@ -112,7 +109,7 @@ def compare_batch(
 @pytest.mark.parametrize("queries", [300, 900])
 @each_kind
 @each_dtype
-def test_detr(compare: Compare, baseline: Any, queries: int, kind: str, dtype: str) -> None:
+def test_detr(compare: Compare, queries: int, kind: str, dtype: str) -> None:
     """The peers have no ragged batches, and get each image's costs already contiguous."""
     costs = make_costs(kind, (16, queries, 50), dtype)
     targets = np.random.default_rng(0).integers(1, 51, len(costs))
@@ -129,7 +126,6 @@ def test_detr(compare: Compare, baseline: Any, queries: int, kind: str, dtype: s
         f"16 × {queries} × (1 to 50), {kind}",
         (ours, len(costs)),
         peers,
-        baseline=baseline and (partial(baseline.hungarian, costs, **ours.keywords), len(costs)),
         target=2,
     )
 
@@ -140,7 +136,7 @@ def test_detr(compare: Compare, baseline: Any, queries: int, kind: str, dtype: s
     ids=str,
 )
 @each_kind
-def test_one_call(compare: Compare, baseline: Any, shape: tuple[int, int], kind: str) -> None:
+def test_one_call(compare: Compare, shape: tuple[int, int], kind: str) -> None:
     """Many different matrices, so that the processor cannot learn one's branches."""
     costs = make_costs(kind, (min(512, 2**20 // (shape[0] * shape[1])), *shape), "float64")
     compare(
@@ -148,16 +144,13 @@ def test_one_call(compare: Compare, baseline: Any, shape: tuple[int, int], kind:
         f"{shape[0]} × {shape[1]}, {kind}",
         one_by_one(linear_sum_assignment, costs),
         {"scipy": one_by_one(scipy.optimize.linear_sum_assignment, costs)},
-        baseline=baseline and one_by_one(baseline.linear_sum_assignment, costs),
         target=1,
     )
 
 
 @pytest.mark.parametrize("shape", [(2, 2), (100, 7)], ids=str)
 @pytest.mark.parametrize("form", ["nested list", "float32 tensor"])
-def test_one_call_with_conversion(
-    compare: Compare, baseline: Any, shape: tuple[int, int], form: str
-) -> None:
+def test_one_call_with_conversion(compare: Compare, shape: tuple[int, int], form: str) -> None:
     costs = make_costs("uniform", (256, *shape), "float32")
     converted = costs.tolist() if form == "nested list" else torch.from_numpy(costs)
     compare(
@@ -165,7 +158,6 @@ def test_one_call_with_conversion(
         f"{shape[0]} × {shape[1]}, {form}",
         one_by_one(linear_sum_assignment, converted),
         {"scipy": one_by_one(scipy.optimize.linear_sum_assignment, converted)},
-        baseline=baseline and one_by_one(baseline.linear_sum_assignment, converted),
         target=1,
     )
 
@@ -184,13 +176,12 @@ def test_matched_pairs(compare: Compare, form: str) -> None:
 
 
 @pytest.mark.parametrize("shape", [(65536, 8, 8), (4096, 32, 32), (256, 128, 128)], ids=str)
-def test_two_threads(compare: Compare, baseline: Any, shape: tuple[int, int, int]) -> None:
+def test_two_threads(compare: Compare, shape: tuple[int, int, int]) -> None:
     costs = make_costs("uniform", shape, "float32")
     compare(
         "hungarian on two threads, float32",
         f"{' × '.join(map(str, shape))}, uniform",
         (partial(hungarian, costs, threads=2), len(costs)),
         {"one thread": (partial(hungarian, costs, threads=1), len(costs))},
-        baseline=baseline and (partial(baseline.hungarian, costs, threads=2), len(costs)),
         target=1.7,
     )

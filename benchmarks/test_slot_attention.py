@@ -7,7 +7,6 @@ import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -17,8 +16,7 @@ from attention_steps import COMPILED, ROUNDS, Call, contenders, describe
 from torch import Tensor, nn
 
 from occrl.attention import SlotAttention
-from occrl.objects._config import ModelConfig, ObjectsConfig
-from occrl.objects._method import ObjectsMethod
+from occrl.objects import ModelConfig, ObjectsConfig, SlotMethod
 from occrl.reference.attention import TextbookSlotAttention
 
 Compare = Callable[..., Any]
@@ -51,24 +49,17 @@ def report(capsys: pytest.CaptureFixture[str], line: str) -> None:
     ],
 )
 def test_cpu(
-    compare: Compare,
-    baseline: ModuleType | None,
-    threads: int,
-    shape: tuple[int, ...],
-    targets: dict[str, float],
+    compare: Compare, threads: int, shape: tuple[int, ...], targets: dict[str, float]
 ) -> None:
     """A shape has a row for each of its targets."""
-    others = {FOLDED: partial(SlotAttention, fused=False)}
-    if baseline:
-        others["baseline"] = baseline.attention.SlotAttention
-    calls = contenders(shape, others=others)
+    calls = contenders(shape, others={FOLDED: partial(SlotAttention, fused=False)})
     calls[COMPILED]()
     peers = {name: (call, 1) for name, call in calls.items()}
-    ours, before = peers.pop("occrl"), peers.pop("baseline", None)
+    ours = peers.pop("occrl")
     table = f"Slot attention, forward and backward, {threads} threads"
     for peer, target in targets.items():
         case = describe(shape) + ", over the compiled textbook" * (peer == COMPILED)
-        compare(table, case, ours, peers, against=(peer,), target=target, baseline=before)
+        compare(table, case, ours, peers, against=(peer,), target=target)
 
 
 @pytest.mark.parametrize("shape", [(64, 4096, 64, 7), (32, 1024, 64, 7), (32, 256, 256, 7)])
@@ -122,7 +113,7 @@ def test_cpu_memory(capsys: pytest.CaptureFixture[str], threads: int) -> None:
 
 def training_step(model: ModelConfig, attention: str) -> Call:
     """Draws scenes, runs the paper-1 model and its losses both ways, and steps the optimiser."""
-    method = ObjectsMethod(ObjectsConfig(model=model))
+    method = SlotMethod(ObjectsConfig(model=model))
     module = method.module.attention
     module.fused = attention == "occrl"
     if attention == "textbook":

@@ -34,7 +34,7 @@ def saving(cost: Any, rows: Any, cols: Any, limit: float) -> float:
 
 
 def compare_limited(
-    compare: Compare, baseline: Any, case: str, frames: list[Any], dtype: str, target: float
+    compare: Compare, case: str, frames: list[Any], dtype: str, target: float
 ) -> None:
     """One call for each pair of frames, as a tracker makes them."""
     costs = [iou_cost(a, b).astype(dtype) for a, b in frames]
@@ -55,7 +55,6 @@ def compare_limited(
         case,
         each(hungarian),
         {"lapcpp": (each_of_theirs, len(costs))},
-        baseline=baseline and each(baseline.hungarian),
         target=target,
     )
 
@@ -72,18 +71,18 @@ def mot_frames(sequence: str) -> tuple[str, list[Any]]:
 
 @each_sequence
 @each_dtype
-def test_mot(compare: Compare, baseline: Any, sequence: str, dtype: str) -> None:
+def test_mot(compare: Compare, sequence: str, dtype: str) -> None:
     case, frames = mot_frames(sequence)
-    compare_limited(compare, baseline, case, frames, dtype, 1.5 if "MOT" in sequence else 1)
+    compare_limited(compare, case, frames, dtype, 1.5 if "MOT" in sequence else 1)
 
 
 @pytest.mark.parametrize("new", [0, 0.2, 0.5])
 @pytest.mark.parametrize("count", [100, 500, 2000])
 @each_dtype
-def test_crowd(compare: Compare, baseline: Any, count: int, new: float, dtype: str) -> None:
+def test_crowd(compare: Compare, count: int, new: float, dtype: str) -> None:
     rng = np.random.default_rng(0)
     frames = [crowd(rng, count, count, new) for _ in range(max(1, 300_000 // count**2))]
-    compare_limited(compare, baseline, f"{count:,} boxes, {new:.0%} new", frames, dtype, 1.5)
+    compare_limited(compare, f"{count:,} boxes, {new:.0%} new", frames, dtype, 1.5)
 
 
 def compare_lapjv(compare: Compare, case: str, costs: list[Any], limit: float) -> None:

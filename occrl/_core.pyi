@@ -121,7 +121,7 @@ def double_matching(
 # [B, rows, width] with contiguous rows: address, item stride, row stride, rows, width.
 Rows: TypeAlias = tuple[int, int, int, int, int]
 # The addresses of the weight and the bias, their width, eps, and the address of the statistics.
-LayerNorm: TypeAlias = tuple[int, int, int, float, int | None]
+LayerNorm: TypeAlias = tuple[int, int, int, float, int]
 # Whether all is float64, B, keys, values, the keys' norm, the mask's address, and threads.
 AttentionInputs: TypeAlias = tuple[bool, int, Rows, Rows | None, LayerNorm | None, int | None, int]
 # queries, scale, eps, the address of the logits' bias
@@ -157,11 +157,11 @@ def input_gradient(
     inputs: AttentionInputs,
     factors: list[tuple[Rows, Rows]],
     grad_keys: int | None,
-    grad_norm: int,
+    grad_norm: int | None,
     /,
 ) -> None: ...
-def advance_slots(slots: AttentionSlots, index: int, /, *addresses: int) -> None: ...
-def retreat_slots(
+def update_slots(slots: AttentionSlots, index: int, /, *addresses: int) -> None: ...
+def update_slots_backward(
     slots: AttentionSlots, index: int, first: int, /, *addresses: int | None
 ) -> None: ...
 
@@ -183,7 +183,7 @@ class CudaKernels:
 
     def __init__(self, table: int, /) -> None: ...
     def steps_taken(self) -> int: ...
-    def obstacle(self, device: int, /) -> str: ...
+    def unsupported_reason(self, device: int, /) -> str: ...
     def upload(self, queue: Queue, words: NDArray[Any], /) -> int: ...
     def hungarian(
         self,

@@ -2,9 +2,11 @@
 
 import io
 import json
+import logging
 import os
 import re
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -23,6 +25,22 @@ app = typer.Typer(
 )
 
 Data = Annotated[Path | None, typer.Option(help="A file or a folder, for presets that read data.")]
+Force = Annotated[bool, typer.Option("--force", help="Replace a file that occrl did not write.")]
+
+
+@contextmanager
+def _plain_messages() -> Iterator[None]:
+    """Print notes, and print warnings without the line of code that gave them."""
+    from occrl.io import LOGGER
+
+    LOGGER.addHandler(handler := logging.StreamHandler())
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("default", module="occrl")
+            warnings.showwarning = lambda message, *_: LOGGER.warning("Warning: %s", message)
+            yield
+    finally:
+        LOGGER.removeHandler(handler)
 
 
 @contextmanager
@@ -32,7 +50,8 @@ def _plain_errors() -> Iterator[None]:
     from occrl.training import TrainingDivergedError, TrainingInterrupted
 
     try:
-        yield
+        with _plain_messages():
+            yield
     except TrainingInterrupted as interruption:
         # The interruption may be that nobody is reading any more.
         with suppress(OSError):
@@ -75,17 +94,17 @@ def train(
 ) -> None:
     """Train a model, score it, and write a run folder with a report."""
     from occrl.config import parse_assignment
-    from occrl.runs import carry_out
+    from occrl.runs import run_training
 
     with _plain_errors():
         overrides = dict(map(parse_assignment, settings or []))
-        _, run, report = carry_out(source, data, out, seed, overrides, resume)
-    if report is not None:
-        for headline in report.headlines:
-            typer.echo(f"{headline.label:<9} {headline.value:<7} ({headline.note})")
-        typer.echo(f"Report    {run.report}")
-        for warning in report.warnings:
-            typer.echo(f"Warning: {warning}", err=True)
+        finished = run_training(source, data, out, seed, overrides, resume)
+    for headline in finished.headlines:
+        typer.echo(f"{headline.label:<9} {headline.value:<7} ({headline.note})")
+    if finished.headlines:
+        typer.echo(f"Report    {finished.run.report}")
+    for warning in finished.warnings:
+        typer.echo(f"Warning: {warning}", err=True)
 
 
 @app.command("eval")
@@ -93,29 +112,37 @@ def evaluate(
     run: Annotated[Path, typer.Argument(help="A run folder.")],
     data: Data = None,
     tracks: Annotated[Path | None, typer.Option(help="The table, if the data is a video.")] = None,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="Of that table, as in data.first_frame=1."),
+    ] = None,
 ) -> None:
     """Score a trained model on held-out data, and print the scores as JSON."""
-    from occrl import experiments
+    from occrl import runs
+    from occrl.config import parse_assignment
 
     with _plain_errors():
-        typer.echo(json.dumps(experiments.evaluate(run, data=data, tracks=tracks), indent=2))
+        overrides = dict(map(parse_assignment, settings or []))
+        scores = runs.evaluate(run, data=data, tracks=tracks, overrides=overrides)
+    typer.echo(json.dumps(scores, indent=2))
 
 
 @app.command()
 def encode(
     run: Annotated[Path, typer.Argument(help="A run folder.")],
     images: Annotated[
-        Path, typer.Argument(help="An image, a folder, a video, an .npy or an .npz.")
+        Path, typer.Argument(help="An image, a folder, a video, a stack, an .npy or an .npz.")
     ],
-    out: Annotated[Path, typer.Option(help="An .npz or a .csv.")],
+    out: Annotated[Path, typer.Option(help="An .npz, a .csv, or a .txt in MOTChallenge's format.")],
     masks: Annotated[bool, typer.Option(help="Whether an .npz holds the slots' masks.")] = True,
     seed: Annotated[int, typer.Option(min=0, help="Of the slots' starting noise.")] = 0,
+    force: Force = False,
 ) -> None:
     """Write the latents of images: each slot's properties and track, or the two features."""
     from occrl.runs import encode_files
 
     with _plain_errors():
-        count = encode_files(run, images, out, masks=masks, seed=seed)
+        count = encode_files(run, images, out, masks=masks, seed=seed, force=force)
     typer.echo(f"Wrote {out}, from {count:,} images")
 
 
@@ -131,12 +158,13 @@ def transfer(
     out: Annotated[
         Path, typer.Option(help="A .png for every combination; .npy or .npz for pair by pair.")
     ],
+    force: Force = False,
 ) -> None:
-    """Combine the factors of images. IMAGES is an image, a folder, an .npy or an .npz."""
+    """Combine the factors of images. IMAGES is whatever `occrl encode` reads."""
     from occrl.runs import transfer_files
 
     with _plain_errors():
-        transfer_files(run, varying, common, out)
+        transfer_files(run, varying, common, out, force)
     typer.echo(f"Wrote {out}")
 
 
@@ -154,14 +182,17 @@ def render(
     """Render meshes from all around, for the cars and chairs presets. Run it again to resume."""
     from rich.progress import Progress
 
+    from occrl.config import override
     from occrl.data import Turntable, render_meshes
 
     with _plain_errors(), Progress(transient=True, disable=not sys.stdout.isatty()) as bar:
         task = bar.add_task("Rendering")
+        box = round(size * 100 / 128) if box is None else box
+        camera = {"views": views, "elevation": elevation, "size": size, "box": box}
         rendered = render_meshes(
             meshes,
             out,
-            Turntable(views, elevation, size, round(size * 100 / 128) if box is None else box),
+            override(Turntable(), camera),
             progress=lambda done, total: bar.update(task, completed=done, total=total),
         )
     for path, reason in rendered.skipped.items():

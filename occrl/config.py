@@ -2,41 +2,47 @@
 
 import dataclasses
 import difflib
-import math
-import numbers
+import enum
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
+from typing import Any, Literal, TypeAlias, TypeVar, dataclass_transform, get_origin, get_type_hints
 
+import pydantic
 import tomlkit
 from tomlkit.exceptions import TOMLKitError
 
-__all__: list[str] = []
+__all__ = ["settings"]
 
-FORMAT = 1
+FORMAT = 2
 """The version of `config.toml` and of the run folder around it."""
 
-_MOST_BYTES = 1_000_000
+_MAX_BYTES = 1_000_000
 
 Config = TypeVar("Config", bound=Any)
-
-_KINDS = {
-    bool: (bool, "true or false"),
-    int: (numbers.Integral, "a whole number"),
-    float: (numbers.Real, "a finite number"),
-    str: (str, "text"),
-}
+Idle: TypeAlias = Iterator[tuple[str, str]]
+"""What a section's `idle` method yields: names with spaces between, and when they do nothing."""
 
 
-def require_between(config: object, low: float, high: float, *names: str) -> None:
-    """Refuse any of the named fields that lies outside `[low, high]`."""
-    for name in names:
-        value = getattr(config, name)
-        if not low <= value <= high:
-            bounds = f"at least {low}" if high == math.inf else f"from {low} to {high}"
-            raise ValueError(f"{name} must be {bounds}, got {value}")
+class Role(enum.Enum):
+    """What a run must know of a setting. It goes in the field's `Annotated`."""
+
+    PATH = "names data, which may move"
+    ADJUSTABLE = "may change when a run is resumed"
+    RECORDED = "is settled when training reads the data"
+
+
+@dataclass_transform(frozen_default=True)
+def settings(kind: type[Config]) -> type[Config]:
+    """Make a class a frozen dataclass whose values are checked against their annotations."""
+    rules = pydantic.ConfigDict(extra="forbid", allow_inf_nan=False)
+    return pydantic.dataclasses.dataclass(kind, frozen=True, config=rules)  # type: ignore[return-value]
+
+
+def between(low: float, high: float) -> Any:
+    """The bounds of a number, for its `Annotated`."""
+    return pydantic.Field(ge=low, le=high)
 
 
 def require_few_pixels(key: str, count: int, size: int, most: int = 2**27) -> None:
@@ -62,6 +68,25 @@ def settings_of(config: Any) -> dict[str, Any]:
     return flatten(dataclasses.asdict(config))
 
 
+def keys_with(role: Role, config: Any) -> Iterator[str]:
+    """Yield the dotted keys of the settings that have a role."""
+    for name, kind in get_type_hints(type(config), include_extras=True).items():
+        if dataclasses.is_dataclass(section := getattr(config, name)):
+            yield from (f"{name}.{key}" for key in keys_with(role, section))
+        elif role in getattr(kind, "__metadata__", ()):
+            yield name
+
+
+def idle_settings(config: Any) -> dict[str, str]:
+    """Return the settings that the others leave without effect, each with the reason."""
+    own = config.idle() if hasattr(config, "idle") else ()
+    found = {key: reason for keys, reason in own for key in keys.split()}
+    for name, section in vars(config).items():
+        if dataclasses.is_dataclass(section):
+            found |= flatten({name: idle_settings(section)})
+    return found
+
+
 def override(config: Config, overrides: Mapping[str, Any]) -> Config:
     """Return `config` with the values of a nested or dotted mapping, checked against its types."""
     values = flatten(overrides)
@@ -84,35 +109,28 @@ def _nearest(key: str, known: list[str]) -> str:
 def _replace(config: Config, values: Mapping[str, Any], prefix: str) -> Config:
     changes = {}
     for name, kind in get_type_hints(type(config)).items():
-        if dataclasses.is_dataclass(kind):
-            changes[name] = _replace(getattr(config, name), values, f"{prefix}{name}.")
-        elif prefix + name in values:
-            changes[name] = _checked(prefix + name, values[prefix + name], kind)
+        key, old = prefix + name, getattr(config, name)
+        if dataclasses.is_dataclass(old):
+            changes[name] = _replace(old, values, f"{key}.")
+        elif key in values:
+            changes[name] = _as_meant(key, values[key], kind)
     try:
         return dataclasses.replace(config, **changes)
-    except ValueError as error:
-        # A section's complaint starts with a field's name, which the prefix makes a whole key.
-        raise ValueError(f"{prefix}{error}") from None
+    except pydantic.ValidationError as errors:
+        error = errors.errors()[0]
+    # A section's own complaint starts with a field's name, which the prefix makes a whole key.
+    if not error["loc"]:
+        raise ValueError(f"{prefix}{error['ctx']['error']}")
+    complaint = error["msg"].removeprefix("Input ")
+    raise ValueError(f"{prefix}{error['loc'][0]} {complaint}, got {error['input']!r}")
 
 
-def _checked(key: str, value: Any, kind: Any) -> Any:
+def _as_meant(key: str, value: Any, kind: Any) -> Any:
+    if isinstance(value, bool) and kind is not bool:
+        raise ValueError(f"{key} is not a switch, so it cannot be {str(value).lower()}")
     if get_origin(kind) is Literal:
-        choice = str(value).strip().lower()
-        if choice not in get_args(kind):
-            raise ValueError(f"{key} must be one of {', '.join(get_args(kind))}, got {value!r}")
-        return choice
-    if kind is int and isinstance(value, float) and value.is_integer():
-        value = int(value)
-    if kind is str and isinstance(value, os.PathLike):
-        value = os.fspath(value)
-    accepted, description = _KINDS[kind]
-    if (
-        not isinstance(value, accepted)
-        or isinstance(value, bool) != (kind is bool)
-        or (isinstance(value, float) and not math.isfinite(value))
-    ):
-        raise ValueError(f"{key} must be {description}, got {value!r}")
-    return kind(value)
+        return str(value).strip().lower()
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 def parse_assignment(text: str) -> tuple[str, Any]:
@@ -131,8 +149,8 @@ def parse_assignment(text: str) -> tuple[str, Any]:
 
 
 def read_toml(path: Path) -> dict[str, Any]:
-    """Return a configuration file's values under dotted keys, once its format is found readable."""
-    if path.stat().st_size > _MOST_BYTES:
+    """Return a configuration file's values under dotted keys."""
+    if path.stat().st_size > _MAX_BYTES:
         raise ValueError(f"{path} is over 1 MB, so it is no configuration; data goes after --data")
     try:
         table = tomlkit.parse(path.read_text(encoding="utf-8-sig")).unwrap()
@@ -148,9 +166,6 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise ValueError(f"{path} sets a key twice, in different letter cases")
     if not values:
         raise ValueError(f"{path} holds no settings")
-    version = values.pop("format", FORMAT)
-    if str(version) != str(FORMAT):
-        raise ValueError(f"{path} has format {version!r}, but this occrl reads format {FORMAT}")
     return values
 
 

@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -39,6 +40,20 @@ def uses_a_gpu(item):
     )
 
 
+def pytest_configure(config):
+    # Most runs here are far too short to learn.
+    config.addinivalue_line("filterwarnings", "ignore::occrl.training.TrainingWarning")
+
+
+@pytest.fixture
+def own_presets():
+    """Forgets what a test has registered."""
+    from occrl.runs._registry import BUILDERS, PRESETS
+
+    with mock.patch.dict(PRESETS), mock.patch.dict(BUILDERS):
+        yield
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     def is_excluded(item):
@@ -53,6 +68,14 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.gpu)
         if item.get_closest_marker("gpu") and not torch.cuda.is_available():
             item.add_marker(pytest.mark.skip("needs a CUDA GPU, and torch sees none"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    """Keeps the receipts of results, and generated views, out of the user's cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("OCCRL_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
 
 
 @pytest.fixture
@@ -128,7 +151,7 @@ def open_device(request, emulate):
 
     def open_(name):
         if name == "cuda":
-            assert _cuda.obstacle(0) == ""
+            assert _cuda.unsupported_reason(0) == ""
             return torch.device("cuda")
         emulate(request.getfixturevalue("emulator"))
         return torch.device("cpu")

@@ -110,8 +110,10 @@ def test_the_command_goes_on_after_a_failure_and_then_fails(check, monkeypatch):
 
 
 def test_a_gpu_that_falls_back_does_not_pass(check, monkeypatch):
-    monkeypatch.setattr(_cuda, "obstacle", lambda index: "of this")
-    monkeypatch.setattr("occrl._diagnostics.attention.triton_obstacle", lambda device: "of that")
+    monkeypatch.setattr(_cuda, "unsupported_reason", lambda index: "of this")
+    monkeypatch.setattr(
+        "occrl._diagnostics.attention.triton_unsupported_reason", lambda device: "of that"
+    )
     code, _, outcomes = check(PRETEND_GPU)
     assert code == 1
     assert {text for _, text in outcomes} == {

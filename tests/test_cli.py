@@ -3,8 +3,8 @@ import json
 import pytest
 from typer.testing import CliRunner
 
+from occrl._diagnostics.facts import active_kernels
 from occrl.cli import app
-from occrl.matching import describe
 
 
 @pytest.fixture
@@ -28,7 +28,7 @@ def test_train_then_eval(occrl, tmp_path):
         ("train bals", "neither a preset (balls"),
         ("train balls --set scene.object=4", "nearest is 'scene.objects'"),
         ("train balls --set scene.radius=0.4", "cannot place 3 discs"),
-        ("train balls --seed -1", "seed must be from 0"),
+        ("train balls --seed -1", "seed should be greater than or equal to 0"),
         ("train balls --data pairs.npz", "takes no data"),
         ("eval nowhere", "not a run folder"),
     ],
@@ -43,5 +43,5 @@ def test_a_mistake_takes_one_line_and_leaves_no_files(occrl, tmp_path, line, mes
 
 def test_info_lists_what_is_active(occrl):
     output = occrl("info").output
-    for text in ("torch", "gpus", "balls", *describe(), *describe().values()):
+    for text in ("torch", "gpus", "balls", *active_kernels(), *active_kernels().values()):
         assert text in output

@@ -7,7 +7,7 @@ import pytest
 
 from occrl.config import override, parse_assignment, settings_of, to_toml
 from occrl.objects import ObjectsConfig
-from occrl.runs._registry import PRESETS, resolve
+from occrl.runs import PRESETS, resolve
 
 
 def test_a_file_round_trips_however_it_was_saved(tmp_path):
@@ -24,13 +24,13 @@ def test_a_file_round_trips_however_it_was_saved(tmp_path):
         ("scene.object=4", "nearest is 'scene.objects'"),
         ("steps=4", "nearest is 'train.steps'"),
         ("model.matcher=lp", "nearest is 'loss.matcher'"),
-        ("train.steps=2.5", "train.steps must be a whole number"),
-        ("train.steps=true", "train.steps must be a whole number"),
-        ("train.steps=-1", "train.steps must be at least 0"),
-        ("train.learning_rate=nan", "train.learning_rate must be a finite number"),
-        ("scene.identical=1", "scene.identical must be true or false"),
-        ("scene.objects=40", "scene.objects must be from 1 to 31"),
-        ("loss.matcher=greedy", "one of exact, lp, hungarian"),
+        ("train.steps=2.5", "train.steps should be a valid integer"),
+        ("train.steps=true", "train.steps is not a switch"),
+        ("train.steps=-1", "train.steps should be greater than or equal to 0, got -1"),
+        ("train.learning_rate=nan", "train.learning_rate should be a finite number"),
+        ("scene.identical=2", "scene.identical should be a valid boolean"),
+        ("scene.objects=40", "scene.objects should be less than or equal to 31"),
+        ("loss.matcher=greedy", "loss.matcher should be 'exact', 'lp', 'hungarian' or"),
         ("model.slots=2", "too few for 3 objects"),
         ("scene.image_size=50", "multiple of model.patch"),
         ("train.steps", "expected KEY=VALUE"),
@@ -52,7 +52,7 @@ def test_assignments_are_read_as_people_type_them():
     ("content", "message"),
     [
         (b"", "holds no settings"),
-        (b"format = 2", "has format 2"),
+        (b"format = 3", "has format 3"),
         (b"preset = 'bals'", "preset must be one of balls"),
         (b"[train]\nsteps = 1,5", "not valid TOML.*line 2"),
         (b"preset;balls\r\ntrain.learning_rate;0,5", "not valid TOML.*rate = 0.5"),
@@ -76,17 +76,17 @@ def test_letter_case_and_blank_lines_do_not_matter(tmp_path):
 
 def test_the_manual_lists_every_key_with_its_default():
     page = (Path(__file__).parents[1] / "docs/configuration.md").read_text(encoding="utf-8")
-    every, scenes, pairs, factors = (
+    every, scenes, slots, data, pairs, factors, szabo, mathieu = (
         {
             key: json.loads(value)
             for key, value in re.findall(r"^\| `(.+?)` \| (.+?) \|", text, re.M)
         }
         for text in page.split("\n## ")[1:]
     )
-
-    def without(table, *prefixes):
-        return {key: value for key, value in table.items() if not key.startswith(prefixes)}
-
-    assert every | scenes == settings_of(PRESETS["balls"])
-    assert every | without(scenes, "scene", "eval") | pairs == settings_of(PRESETS["pairs"])
-    assert factors == without(settings_of(PRESETS["digits"]), *every)
+    assert every | scenes | slots == settings_of(PRESETS["balls"])
+    assert every | data | pairs == settings_of(PRESETS["pairs"])
+    assert (every | data | slots).keys() == settings_of(PRESETS["pairs-slots"]).keys()
+    for preset, own in (("digits", szabo), ("digits-mathieu", mathieu)):
+        assert factors | own == {
+            k: x for k, x in settings_of(PRESETS[preset]).items() if k not in every
+        }

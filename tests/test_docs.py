@@ -14,9 +14,9 @@ from typer.testing import CliRunner
 
 from occrl.cli import app
 from occrl.config import settings_of
+from occrl.data import read_tracks
 from occrl.data.pairs._table import PairTable
-from occrl.data.pairs._tracks import read_tracks
-from occrl.runs._registry import PRESETS, resolve
+from occrl.runs import PRESETS, resolve
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -54,6 +54,9 @@ def run_command(words):
     if "train" in words:
         known = settings_of(PRESETS[words[words.index("train") + 1]])
         words += [f"--set={key}={value}" for key, value in BRIEF.items() if key in known]
+        words += ["--set=data.generated=8"] * bool(
+            known.get("data.generated") and "--data" not in words
+        )
     words += ["--quick"] * ("reproduce" in words)
     if "render" in words:
         Path("meshes").mkdir()
@@ -73,7 +76,7 @@ def run_command(words):
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p)], ids=lambda p: p.name)
-def test_examples_run(page, tmp_path, monkeypatch):
+def test_examples_run(page, tmp_path, monkeypatch, own_presets):
     monkeypatch.chdir(tmp_path)
     names = {"__name__": "example"}
     for language, block in blocks(page):
@@ -84,8 +87,8 @@ def test_examples_run(page, tmp_path, monkeypatch):
                 run_command(shlex.split(line, comments=True))
         elif language not in ("diff", "text"):
             (path := tmp_path / f"example.{language}").write_text(block.lstrip())
-            if block.lstrip().startswith("frame,id"):
-                assert read_tracks(path, ()).frames
+            if language == "csv" and not block.lstrip().startswith("before"):
+                assert len(read_tracks(path).frames)
             else:
                 {"toml": resolve, "csv": PairTable}[language](path)
 

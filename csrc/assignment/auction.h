@@ -14,14 +14,17 @@ namespace occrl::OCCRL_ISA {
 template <class Real>
 class Auction {
  public:
-  // The pairing is square and wide. Only its prices change.
-  explicit Auction(Pairing<Real>& pairing)
-      : pairing_(pairing), cost_(pairing.cost), price_(pairing.price), owner_(cost_.width) {}
+  // The assignment is square and wide. Only its prices change.
+  explicit Auction(PartialAssignment<Real>& assignment)
+      : assignment_(assignment),
+        cost_(assignment.cost),
+        price_(assignment.price),
+        owner_(cost_.width) {}
 
-  void run(Pulse& pulse) {
+  void run(InterruptCheck& check) {
     const auto [spread, magnitude, grid] = measure();
     if (!(magnitude < kSafeMagnitude<Real>)) return;
-    const Real rows = static_cast<Real>(pairing_.rows);
+    const Real rows = static_cast<Real>(assignment_.rows);
     const Real resolution = 16 * std::numeric_limits<Real>::epsilon() * magnitude;
     const Real last = std::max(
         {kLastIncrement * spread / (rows * rows), resolution, std::numeric_limits<Real>::min()});
@@ -31,7 +34,7 @@ class Auction {
     const int rounds =
         first > last ? 2 + static_cast<int>(std::log(first / last) / std::log(kScaling)) : 0;
     for (int round = 0; round < rounds; ++round) {
-      if (!hold_round(first * std::pow(last / first, Real(round) / (rounds - 1)), pulse)) break;
+      if (!hold_round(first * std::pow(last / first, Real(round) / (rounds - 1)), check)) break;
     }
     if (grid > last) snap_to(grid);
   }
@@ -99,21 +102,21 @@ class Auction {
     }
   }
 
-  // Rows outbid each other until nearly all have a column; the last few would take the longest.
+  // Rows bid until nearly all have a column; the last few would take the longest.
   // False if that took too long, or the user interrupted.
-  bool hold_round(Real increment, Pulse& pulse) {
+  bool hold_round(Real increment, InterruptCheck& check) {
     std::fill(owner_.begin(), owner_.end(), -1);
     bidders_.clear();
-    for (int row = pairing_.rows; row-- > 0;) {
-      if (pairing_.row_least[row] < kInf<Real>) bidders_.push_back(row);
+    for (int row = assignment_.rows; row-- > 0;) {
+      if (assignment_.row_least[row] < kInf<Real>) bidders_.push_back(row);
     }
-    int waiting = static_cast<int>(bidders_.size());
-    for (int64_t bids = 1; waiting > pairing_.rows / 32; ++bids) {
-      if (bids > int64_t{kBidsPerRow} * pairing_.rows) return false;
-      if (pulse.interrupted_after(cost_.width)) return false;
-      int32_t& bidder = bidders_[waiting - 1];
-      std::swap(bidder, owner_[bid(pairing_.values(bidder), increment)]);
-      waiting -= bidder < 0;
+    int unassigned = static_cast<int>(bidders_.size());
+    for (int64_t bids = 1; unassigned > assignment_.rows / 32; ++bids) {
+      if (bids > int64_t{kBidsPerRow} * assignment_.rows) return false;
+      if (check.interrupted_after(cost_.width)) return false;
+      int32_t& bidder = bidders_[unassigned - 1];
+      std::swap(bidder, owner_[bid(assignment_.values(bidder), increment)]);
+      unassigned -= bidder < 0;
     }
     return true;
   }
@@ -126,7 +129,7 @@ class Auction {
     return col;
   }
 
-  const Pairing<Real>& pairing_;
+  const PartialAssignment<Real>& assignment_;
   const Dense<Real> cost_;
   Real* const price_;
   Real largest_gain_ = 0;

@@ -135,11 +135,11 @@ void assign_with_duals(const Batch& costs, bool maximize, int64_t* col_of_row, d
                        FirstFailure& failure) {
   const int64_t rows = costs.shape[0], cols = costs.shape[1];
   parallel_problems(costs.count, chunk_size(rows * cols), threads, interrupt, failure, [&] {
-    return [&, pulse = Pulse(interrupt)](int64_t index) mutable {
+    return [&, check = InterruptCheck(interrupt)](int64_t index) mutable {
       const Assignment out{col_of_row + index * rows, nullptr};
       double *const u = row_duals + index * rows, *const v = col_duals + index * cols;
       out.clear(rows, cols), std::fill_n(u, rows, 0), std::fill_n(v, cols, 0);
-      return solve_with_duals(Matrix::of(costs, index), maximize ? -1 : 1, out, u, v, pulse);
+      return solve_with_duals(Matrix::of(costs, index), maximize ? -1 : 1, out, u, v, check);
     };
   });
 }
@@ -148,9 +148,9 @@ void rank_matchings(const Batch& costs, bool maximize, int64_t k, int64_t* col_o
                     double* totals, int threads, Interrupt& interrupt, FirstFailure& failure) {
   const int64_t rows = costs.shape[0], chunk = chunk_size(rows * costs.shape[1]) / (k + 1);
   parallel_problems(costs.count, chunk, threads, interrupt, failure, [&] {
-    return [&, pulse = Pulse(interrupt)](int64_t index) mutable {
+    return [&, check = InterruptCheck(interrupt)](int64_t index) mutable {
       return rank(Matrix::of(costs, index), maximize ? -1 : 1, k, col_of_row + index * k * rows,
-                  totals + index * k, pulse);
+                  totals + index * k, check);
     };
   });
 }

@@ -1,7 +1,7 @@
-// A row's bid for a column, and a round of bids that settles most waiting rows without a search.
+// A row's bid for a column, and a round of bids that settles most free rows without a search.
 #pragma once
 
-#include "assignment/pairing.h"
+#include "assignment/partial_assignment.h"
 
 namespace occrl::OCCRL_ISA {
 
@@ -51,33 +51,36 @@ OCCRL_INLINE Bid<Real> find_bid(const Real* values, Real base, const Real* price
   return {start + winner * W, second - first[0]};
 }
 
-// Jonker and Volgenant's augmenting row reduction: a waiting row takes its best column, at a price
-// that makes its second best as good, and the row that held it waits. Bids can go on for very long,
-// so they have a budget. Rows that tie, or whose second best is a gate, are left to the searches.
+// Jonker and Volgenant's augmenting row reduction: a free row takes its best column, at a price
+// that makes its second best as good, and the row that held it is freed. Bids can go on for very
+// long, so they have a budget. Rows that tie, or whose second best is a gate, are left to the
+// searches.
 template <class Real>
-void outbid(Pairing<Real>& pairing, Pulse& pulse) {
+void augmenting_row_reduction(PartialAssignment<Real>& assignment, InterruptCheck& check) {
   constexpr int kRounds = 6;
   constexpr Real kGate = 256;
-  int32_t* const waiting = pairing.waiting;
+  int32_t* const free_rows = assignment.free_rows;
   int idle = 0;  // rows that bid no more, at the front
   for (int round = 0; round < kRounds; ++round) {
     int left = idle;
-    for (int k = idle; k < pairing.waiting_count; ++k) {
-      const int row = waiting[k];
-      const Real* const values = pairing.values(row);
+    for (int k = idle; k < assignment.free_row_count; ++k) {
+      const int row = free_rows[k];
+      const Real* const values = assignment.values(row);
       const auto [col, margin] =
-          find_bid<true>(values, pairing.row_least[row], pairing.price, pairing.cost);
-      if (pulse.interrupted_after(pairing.cost.width)) return;
-      if (!(margin > 0 && margin < kGate * (std::abs(values[col]) + std::abs(pairing.price[col])) &&
+          find_bid<true>(values, assignment.row_least[row], assignment.price, assignment.cost);
+      if (check.interrupted_after(assignment.cost.width)) return;
+      if (!(margin > 0 &&
+            margin < kGate * (std::abs(values[col]) + std::abs(assignment.price[col])) &&
             margin < kSafeMagnitude<Real>)) {
-        waiting[left++] = waiting[idle], waiting[idle++] = row;
+        free_rows[left++] = free_rows[idle], free_rows[idle++] = row;
         continue;
       }
-      if (!pairing.is_free(col)) pairing.col_of_row[waiting[left++] = pairing.row_of_col[col]] = -1;
-      pairing.price[col] -= margin;
-      pairing.take(col), pairing.pair(row, col, values[col]);
+      if (!assignment.is_free(col))
+        assignment.col_of_row[free_rows[left++] = assignment.row_of_col[col]] = -1;
+      assignment.price[col] -= margin;
+      assignment.take(col), assignment.pair(row, col, values[col]);
     }
-    pairing.waiting_count = left;
+    assignment.free_row_count = left;
   }
 }
 

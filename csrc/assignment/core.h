@@ -7,7 +7,7 @@
 #include <optional>
 #include <vector>
 
-#include "assignment/pairing.h"
+#include "assignment/partial_assignment.h"
 
 namespace occrl::OCCRL_ISA {
 
@@ -15,18 +15,19 @@ struct Core {
   std::vector<int> rows, cols;
 };
 
-// The other rows and columns, if some rows would have to take such columns. A row is waiting.
+// The other rows and columns, if some rows would have to take such columns. Some row is free.
 template <class Real>
-std::optional<Core> find_core(const Pairing<Real>& pairing, Pulse& pulse) {
+std::optional<Core> find_core(const PartialAssignment<Real>& assignment, InterruptCheck& check) {
   constexpr int W = kLanes<Real>;
-  const Dense<Real>& cost = pairing.cost;
+  const Dense<Real>& cost = assignment.cost;
   const auto highest_in = [&](int row) {
     Vec<Real> highest = load(cost.row(row) + cost.cols - W);
     for (int col = 0; col + W < cost.cols; col += W)
       highest = vmax(highest, load(cost.row(row) + col));
     return fold_max(highest)[0];
   };
-  const Real ceiling = highest_in(pairing.waiting[0]), *const first = cost.row(pairing.waiting[0]);
+  const Real ceiling = highest_in(assignment.free_rows[0]), *const first =
+                                                                cost.row(assignment.free_rows[0]);
   const size_t enough = cost.cols - cost.rows + 1 + cost.rows / 32;
   if (ceiling == kInf<Real> || size_t(std::count(first, first + cost.cols, ceiling)) < enough)
     return {};
@@ -34,8 +35,8 @@ std::optional<Core> find_core(const Pairing<Real>& pairing, Pulse& pulse) {
   std::iota(idle.begin(), idle.end(), 0);
   Core core;
   for (int row = 0; row < cost.rows; ++row) {
-    if (highest_in(row) > ceiling || pulse.interrupted_after(cost.cols)) return {};
-    if (pairing.row_least[row] == ceiling) continue;
+    if (highest_in(row) > ceiling || check.interrupted_after(cost.cols)) return {};
+    if (assignment.row_least[row] == ceiling) continue;
     core.rows.push_back(row);
     size_t kept = 0;
     for (const int col : idle) idle[kept] = col, kept += cost.row(row)[col] == ceiling;

@@ -218,14 +218,14 @@ void copy_dense(const Matrix& source, Reading<Real> reading, OwnedDense<Real> ta
 // each is still in the cache when it is rewritten, and so that Ctrl-C is noticed.
 template <class Real>
 OwnedDense<Real> copy_dense(const Matrix& source, Reading<Real> reading, Arena& arena,
-                            Pulse& pulse) {
+                            InterruptCheck& check) {
   const OwnedDense<Real> target(static_cast<int>(source.rows), static_cast<int>(source.cols),
                                 arena);
   const int band = (1 + (1 << 10) / target.width) * 64;
   for (int first = 0; first < target.rows; first += band) {
     const int rows = std::min(band, target.rows - first);
     copy_dense(source.band(first, rows), reading, target.band(first, rows));
-    if (pulse.interrupted_after(int64_t{rows} * target.width)) break;
+    if (check.interrupted_after(int64_t{rows} * target.width)) break;
   }
   return target;
 }

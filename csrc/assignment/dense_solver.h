@@ -2,7 +2,7 @@
 //
 //   1. Each row claims its cheapest column. Easy costs end here, after one pass.
 //      Lines that hold only the highest cost are set aside.
-//   2. The rows that wait bid for a few rounds, and are then matched by shortest paths.
+//   2. The free rows bid for a few rounds, and are then matched by shortest paths.
 //   3. If those grow long, a second attempt starts from estimated prices: first the columns' least
 //      costs, then an auction's. No start suits all costs, so the second attempt has a budget. Past
 //      that the two take turns, and the first to finish wins.
@@ -18,39 +18,39 @@
 
 namespace occrl::OCCRL_ISA {
 
-// What has been done about huge costs. Tamed ones are never reported as swamping the rest.
-enum class Care { kNone, kTamed, kTamedFromZero };
+// What has been done about big-M costs. Rescaled ones never report a loss of precision.
+enum class ScalingMode { kNone, kRescaled, kRescaledFromZero };
 
 // A matching of all rows, of as many as can be, or of all rows with the prices that prove it.
-enum class Goal { kAllRows, kMostRows, kPrices };
+enum class Goal { kAllRows, kMaxCardinality, kPrices };
 
 template <class Real>
 class DenseSolver {
  public:
-  explicit DenseSolver(Pulse& pulse) : pulse_(pulse) {}
+  explicit DenseSolver(InterruptCheck& check) : check_(check) {}
 
-  // kSwamped asks for the same costs again, tamed and in double.
-  Status solve(const Dense<Real>& cost, Care care, Goal goal) {
-    const bool partial = goal == Goal::kMostRows;
-    if (pulse_.interrupted()) return Status::kInterrupted;  // The costs may be half copied.
-    care_ = care, partial_ = partial;
+  // kPrecisionLoss asks for the same costs again, rescaled and in double.
+  Status solve(const Dense<Real>& cost, ScalingMode scaling, Goal goal) {
+    const bool partial = goal == Goal::kMaxCardinality;
+    if (check_.interrupted()) return Status::kInterrupted;  // The costs may be half copied.
+    scaling_ = scaling, partial_ = partial;
     Paths& plain = *(result_ = &first_.start(cost, false, partial));
-    if (!plain.claim_cheapest(pulse_)) return Status::kInvalid;
-    if (pulse_.interrupted()) return Status::kInterrupted;
-    if (plain.waiting_count == 0) return Status::kOk;
+    if (!plain.claim_cheapest(check_)) return Status::kInvalid;
+    if (check_.interrupted()) return Status::kInterrupted;
+    if (plain.free_row_count == 0) return Status::kOk;
     if (goal != Goal::kPrices && cost.rows >= kRowsWorthCore &&
-        plain.waiting_count > cost.rows / 8) {
-      if (const std::optional<Core> core = find_core<Real>(plain, pulse_)) return solve_core(*core);
+        plain.free_row_count > cost.rows / 8) {
+      if (const std::optional<Core> core = find_core<Real>(plain, check_)) return solve_core(*core);
     }
-    const Status status = plain.is_safe() ? search() : Status::kSwamped;
+    const Status status = plain.is_safe() ? search() : Status::kPrecisionLoss;
     if (status != Status::kOk && status != Status::kInfeasible) return status;
     const bool complete = status == Status::kOk && result_->complete();
-    if (care == Care::kNone) {
+    if (scaling == ScalingMode::kNone) {
       // A sum that overflowed looks like a forbidden cell.
       if (!complete && largest_below(cost, kInf<Real>) > kSafeMagnitude<Real>)
-        return Status::kSwamped;
-      if (status == Status::kOk && is_swamped<Real>(*result_, result_->scale()))
-        return Status::kSwamped;
+        return Status::kPrecisionLoss;
+      if (status == Status::kOk && loses_precision<Real>(*result_, result_->scale()))
+        return Status::kPrecisionLoss;
     }
     return status != Status::kOk || complete ? status : settle_contested();
   }
@@ -59,19 +59,19 @@ class DenseSolver {
   // limit are enough if they leave no row's dual above it.
   bool solve_if_easy(const Dense<Real>& cost, Real limit) {
     Paths& plain = *(result_ = &first_.start(cost, false, false));
-    if (!plain.claim_cheapest(pulse_, limit) || pulse_.interrupted()) return false;
-    if (plain.waiting_count == 0) return true;
-    if (plain.waiting_count > cost.rows / 4 + 2 || !plain.is_safe()) return false;
+    if (!plain.claim_cheapest(check_, limit) || check_.interrupted()) return false;
+    if (plain.free_row_count == 0) return true;
+    if (plain.free_row_count > cost.rows / 4 + 2 || !plain.is_safe()) return false;
     const auto enough = [&] { return plain.steps_taken() > 2 * cost.rows + 8; };
-    if (plain.match_rows(pulse_, enough) != Status::kOk) return false;
+    if (plain.match_rows(check_, enough) != Status::kOk) return false;
     for (int row = 0; row < cost.rows; ++row) {
       const int col = plain.col_of_row[row];
       if (col >= 0 && plain.paid[col] - plain.price[col] > limit) return false;
     }
-    return !is_swamped<Real>(plain, plain.scale());
+    return !loses_precision<Real>(plain, plain.scale());
   }
 
-  const Pairing<Real>& result() const { return *result_; }
+  const PartialAssignment<Real>& result() const { return *result_; }
 
  private:
   using Paths = ShortestPaths<Real>;
@@ -88,24 +88,25 @@ class DenseSolver {
   static_assert(kRowsWorthAuction > kNarrow * kLanes<Real>);
   // In steps for each row of the problem. Searches lengthen, so a forecast of kLong is more than an
   // auction takes.
-  static constexpr int kLong = 10, kPatience = 3, kPatienceWithTies = 128, kPrimedTurn = 24,
+  static constexpr int kLong = 10, kPatience = 3, kPatienceWithTies = 128, kWarmTurn = 24,
                        kPlainTurn = 6;
 
   Status search() {
     Paths& plain = *first_.paths;
     const int rows = plain.cost.rows, cols = plain.cost.cols;
-    if (care_ == Care::kTamedFromZero || cols - rows > rows / 4) return plain.match_rows(pulse_);
-    // By chance alone, 37% of the rows of a square problem wait.
-    const bool crowded = plain.waiting_count > rows / 2 + 2;
+    if (scaling_ == ScalingMode::kRescaledFromZero || cols - rows > rows / 4)
+      return plain.match_rows(check_);
+    // By chance alone, 37% of the rows of a square problem stay free.
+    const bool crowded = plain.free_row_count > rows / 2 + 2;
     const bool wide = cols > kNarrow * kLanes<Real>;
-    if (rows == cols && !crowded && (!wide || plain.waiting_count > rows / 32)) {
-      plain.raise_free_columns(pulse_);
+    if (rows == cols && !crowded && (!wide || plain.free_row_count > rows / 32)) {
+      plain.raise_free_columns(check_);
     }
-    if (wide && !crowded) outbid<Real>(plain, pulse_);
-    if (pulse_.interrupted()) return Status::kInterrupted;
+    if (wide && !crowded) augmenting_row_reduction<Real>(plain, check_);
+    if (check_.interrupted()) return Status::kInterrupted;
     if (rows < kRowsWorthAuction) {
-      if (rows == cols && crowded) plain.reduce_columns(pulse_);
-      return plain.match_rows(pulse_);
+      if (rows == cols && crowded) plain.reduce_columns(check_);
+      return plain.match_rows(check_);
     }
     return search_with_fallback(crowded);
   }
@@ -113,11 +114,11 @@ class DenseSolver {
   Status search_with_fallback(bool crowded) {
     Paths& plain = *first_.paths;
     const int rows = plain.cost.rows, cols = plain.cost.cols;
-    // One long search among tied columns can make all later ones short. So where few rows wait, the
-    // forecast counts only after some work, and after much more while ties make that work cheap: an
-    // auction's prices would break them.
+    // One long search among tied columns can make all later ones short. So where few rows are free,
+    // the forecast counts only after some work, and after much more while ties make that work
+    // cheap: an auction's prices would break them.
     const auto until_long = [&](Paths& paths) {
-      return paths.match_rows(pulse_, [&] {
+      return paths.match_rows(check_, [&] {
         const int64_t patience = crowded                  ? 0
                                  : paths.is_mostly_tied() ? kPatienceWithTies
                                                           : kPatience;
@@ -129,23 +130,23 @@ class DenseSolver {
     }
 
     if (!second_) second_ = std::make_unique<Attempt>();
-    Paths& primed = *(result_ = &second_->start(plain.cost, true, partial_));
-    std::copy_n(plain.row_least, rows, primed.row_least);
+    Paths& warm = *(result_ = &second_->start(plain.cost, true, partial_));
+    std::copy_n(plain.row_least, rows, warm.row_least);
     if (crowded) {
-      primed.reduce_columns(pulse_);
-      if (const Status status = until_long(primed); status != Status::kOverBudget) return status;
+      warm.reduce_columns(check_);
+      if (const Status status = until_long(warm); status != Status::kOverBudget) return status;
     }
     // Hidden columns are hidden for one matching only.
-    const Real* const known = crowded ? primed.price : plain.price;
+    const Real* const known = crowded ? warm.price : plain.price;
     for (int col = 0; col < cols; ++col)
-      primed.price[col] = known[col] > -kInf<Real> ? known[col] : 0;
-    Auction<Real>(primed).run(pulse_);
-    primed.restart(), primed.rewind();
-    for (;; result_ = result_ == &primed ? &plain : &primed) {
+      warm.price[col] = known[col] > -kInf<Real> ? known[col] : 0;
+    Auction<Real>(warm).run(check_);
+    warm.restart(), warm.rewind();
+    for (;; result_ = result_ == &warm ? &plain : &warm) {
       const int64_t end =
-          result_->steps_taken() + int64_t{result_ == &primed ? kPrimedTurn : kPlainTurn} * rows;
+          result_->steps_taken() + int64_t{result_ == &warm ? kWarmTurn : kPlainTurn} * rows;
       const Status status =
-          result_->match_rows(pulse_, [&] { return result_->steps_taken() > end; });
+          result_->match_rows(check_, [&] { return result_->steps_taken() > end; });
       if (status != Status::kOverBudget) return status;
     }
   }
@@ -201,10 +202,10 @@ class DenseSolver {
       for (int j = 0; j < width && tall; ++j) {
         for (int i = 0; i < count; ++i) *block.at(j, first + i) = values[i][cols[j]];
       }
-      if (pulse_.interrupted_after(int64_t{count} * width)) return Status::kInterrupted;
+      if (check_.interrupted_after(int64_t{count} * width)) return Status::kInterrupted;
     }
-    DenseSolver part(pulse_);
-    const Status status = part.solve(block, care_, Goal::kAllRows);
+    DenseSolver part(check_);
+    const Status status = part.solve(block, scaling_, Goal::kAllRows);
     for (int k = 0; status == Status::kOk && k < block.rows; ++k) {
       const int partner = part.result().col_of_row[k];
       result_->col_of_row[rows[tall ? partner : k]] = cols[tall ? k : partner];
@@ -212,8 +213,8 @@ class DenseSolver {
     return status;
   }
 
-  Pulse& pulse_;
-  Care care_ = Care::kNone;
+  InterruptCheck& check_;
+  ScalingMode scaling_ = ScalingMode::kNone;
   bool partial_ = false;
   Attempt first_;
   std::unique_ptr<Attempt> second_;

@@ -1,13 +1,13 @@
-// Finds and tames costs that floating point handles badly: non-finite ones, ones whose sums
-// overflow, and huge ones that swamp the rest.
+// Finds and rescales costs that floating point handles badly: non-finite ones, ones whose sums
+// overflow, and big-M ones that cost the rest their precision.
 //
 // A huge cost does harm only if it gets into the prices. So a problem is first solved as it is, and
-// the result shows whether it must be solved again with more care.
+// the result shows whether it must be solved again after rescaling.
 #pragma once
 
 #include <cmath>
 
-#include "assignment/pairing.h"
+#include "assignment/partial_assignment.h"
 
 namespace occrl::OCCRL_ISA {
 
@@ -37,19 +37,20 @@ Real largest_below(const Dense<Real>& cost, Real bound) {
 // that the rows pay show it: one far below the scale is chance if the powers of two between them
 // are taken too, and otherwise a sign of huge values.
 template <class Real>
-bool is_swamped(const Pairing<Real>& pairing, Real scale) {
-  constexpr int kBits = kSwampingBits<Real>;
-  const Real tiny = scale / kSwampingRatio<Real>;
+bool loses_precision(const PartialAssignment<Real>& assignment, Real scale) {
+  constexpr int kBits = kPrecisionLossBits<Real>;
+  const Real tiny = scale / kPrecisionLossRatio<Real>;
   const auto each_paid = [&](auto visit) {
-    for (int row = 0; row < pairing.cost.rows; ++row) {
-      if (const int col = pairing.col_of_row[row]; col >= 0) visit(std::abs(pairing.paid[col]));
+    for (int row = 0; row < assignment.cost.rows; ++row) {
+      if (const int col = assignment.col_of_row[row]; col >= 0)
+        visit(std::abs(assignment.paid[col]));
     }
   };
   Mask<Real> any_tiny{}, any_negative{};
-  for (int k = 0; k < pairing.cost.width; k += kLanes<Real>) {
-    const Vec<Real> magnitude = vabs(load(pairing.paid + k));
+  for (int k = 0; k < assignment.cost.width; k += kLanes<Real>) {
+    const Vec<Real> magnitude = vabs(load(assignment.paid + k));
     any_tiny |= (magnitude > 0) & (magnitude < tiny);
-    any_negative |= load(pairing.row_least + k) < 0;
+    any_negative |= load(assignment.row_least + k) < 0;
   }
   if (bits(any_tiny)) {
     uint64_t taken = 1;
@@ -74,13 +75,14 @@ bool is_swamped(const Pairing<Real>& pairing, Real scale) {
     below |= low;
     return bits(low & (magnitude >= tiny));
   };
-  for (int row = 0; row < pairing.cost.rows && !bits(below); ++row) {
-    const int col = pairing.col_of_row[row];
-    if (col >= 0 && std::abs(pairing.paid[col]) > 4 * scale) continue;
-    const Real* values = pairing.cost.row(row);
-    if (any_magnitude<Real>({values, values, 1, 0, 0, pairing.cost.cols}, fills_gap)) return false;
+  for (int row = 0; row < assignment.cost.rows && !bits(below); ++row) {
+    const int col = assignment.col_of_row[row];
+    if (col >= 0 && std::abs(assignment.paid[col]) > 4 * scale) continue;
+    const Real* values = assignment.cost.row(row);
+    if (any_magnitude<Real>({values, values, 1, 0, 0, assignment.cost.cols}, fills_gap))
+      return false;
   }
-  return bits(below) && !any_magnitude(pairing.cost, fills_gap);
+  return bits(below) && !any_magnitude(assignment.cost, fills_gap);
 }
 
 // Replaces NaN and -inf.
@@ -90,7 +92,7 @@ void replace_invalid(OwnedDense<Real>& cost, Real with) {
 }
 
 // Shrinks the huge costs by the rule of common/levels.h.
-inline void tame(OwnedDense<double>& cost, Pulse& pulse) {
+inline void rescale_big_m(OwnedDense<double>& cost, InterruptCheck& check) {
   using V = Vec<double>;
   V finest = splat(kInf<double>);
   any_magnitude(cost, [&](V magnitude) {
@@ -98,7 +100,7 @@ inline void tame(OwnedDense<double>& cost, Pulse& pulse) {
     return false;
   });
   const auto below = [&](double bound) {
-    return pulse.interrupted_after(cost.size()) ? 0 : largest_below<double>(cost, bound);
+    return check.interrupted_after(cost.size()) ? 0 : largest_below<double>(cost, bound);
   };
   const Levels levels = Levels::of(below, cost.rows, fold_min(finest)[0]);
   if (!levels.changes_nothing()) cost.rewrite(levels);

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "assignment/dense_solver.h"
-#include "assignment/thinning.h"
+#include "assignment/sparsification.h"
 
 namespace occrl::OCCRL_ISA {
 
@@ -46,16 +46,16 @@ inline void write_pairs(const Matrix& source, const int32_t* col_of_row, Assignm
 class Matcher {
  public:
   Matcher(const AssignOptions& options, Interrupt& interrupt)
-      : options_(options), pulse_(interrupt), in_float_(pulse_), in_double_(pulse_) {}
+      : options_(options), check_(interrupt), in_float_(check_), in_double_(check_) {}
 
   // `out` holds -1 beforehand. `limit` has been negated for `maximize`.
   Status solve(const Matrix& source, Assignment out, double limit) {
     if (source.rows == 0 || source.cols == 0) return Status::kOk;
     limit_ = limit;
-    if (source.rows * source.cols > kWorthThinning) {
+    if (source.rows * source.cols > kWorthSparsifying) {
       const bool by_rows = std::abs(source.col_stride) <= std::abs(source.row_stride);
-      const Status status = by_rows ? solve_thinned(source, out)
-                                    : solve_thinned(source.transposed(), out.transposed());
+      const Status status = by_rows ? solve_sparsified(source, out)
+                                    : solve_sparsified(source.transposed(), out.transposed());
       if (status != Status::kOverBudget) return status;
     }
     return source.rows > source.cols ? solve_dense(source.transposed(), out.transposed())
@@ -63,36 +63,36 @@ class Matcher {
   }
 
  private:
-  // Sizes in cells, less what thinning spends on each row. A ceiling saves less than a limit does,
-  // unless it is so high that the dense solver would have to tame it.
-  static constexpr int64_t kRowOverhead = 16, kWorthThinning = 200, kWorthCeiling = 2400;
+  // Sizes in cells, less what sparsification spends on each row. A ceiling saves less than a limit
+  // does, unless it is so high that the dense solver would have to rescale it.
+  static constexpr int64_t kRowOverhead = 16, kWorthSparsifying = 200, kWorthCeiling = 2400;
   static_assert(kRowOverhead >= kLanes<float>);
 
   // Cells at a ceiling act as a limit does: clipping the costs there can only lower the optimum. So
   // if the rows that the limit leaves out can all be matched at the ceiling, the result is optimal.
   // kOverBudget leaves `out` as it was.
-  Status solve_thinned(const Matrix& source, Assignment out) {
+  Status solve_sparsified(const Matrix& source, Assignment out) {
     const int64_t cells = source.rows * source.cols, size = cells - kRowOverhead * source.rows;
-    if (size <= kWorthThinning) return Status::kOverBudget;
+    if (size <= kWorthSparsifying) return Status::kOverBudget;
     const std::optional<double> ceiling = visit_dtype(source.dtype, [&](auto element) {
       return guess_ceiling<decltype(element)>(source, options_, limit_);
     });
     if (!ceiling && limit_ == kInf<double>) return Status::kOverBudget;
     const bool filled = ceiling && *ceiling < kInf<double>;
     if (limit_ == kInf<double> && size < kWorthCeiling &&
-        (!filled || *ceiling < kSwampingRatio<float>)) {
+        (!filled || *ceiling < kPrecisionLossRatio<float>)) {
       return Status::kOverBudget;
     }
     const double bound = filled ? std::nextafter(*ceiling, -kInf<double>) : limit_;
     Reused<Graph> graph;
     Reused<Array<int32_t>> partners;
     Status status = computes_in_float(source.dtype, {})
-                        ? Thinning<float>(options_, bound, graph).run(source, pulse_)
-                        : Thinning<double>(options_, bound, graph).run(source, pulse_);
+                        ? Sparsifier<float>(options_, bound, graph).run(source, check_)
+                        : Sparsifier<double>(options_, bound, graph).run(source, check_);
     if (status != Status::kOk) return status;
     graph.limit = filled ? *ceiling : limit_;
     const GraphOptions options{options_.partial, 2 * cells + 4096};
-    status = match_graph(graph, options, pulse_, partners);
+    status = match_graph(graph, options, check_, partners);
     if (status == Status::kOk && filled) status = fill_at(*ceiling, source, partners);
     if (status == Status::kOk) write_pairs(source, partners.data(), out, 1, kInf<double>);
     return status;
@@ -119,19 +119,19 @@ class Matcher {
     const Status status = computes_in_float(source.dtype, options_)
                               ? solve_as_it_is(in_float_, source, out)
                               : solve_as_it_is(in_double_, source, out);
-    if (status != Status::kSwamped) return status;
+    if (status != Status::kPrecisionLoss) return status;
     // Any invalid entry has been reported, or is to be avoided.
-    OwnedDense<double> cost = copy_dense(source, reading<double>(), costs_, pulse_);
+    OwnedDense<double> cost = copy_dense(source, reading<double>(), costs_, check_);
     if (options_.avoid) replace_invalid(cost, limit_as<double>(limit_));
-    tame(cost, pulse_);
-    return run(in_double_, cost, Care::kTamed, source, out);
+    rescale_big_m(cost, check_);
+    return run(in_double_, cost, ScalingMode::kRescaled, source, out);
   }
 
   template <class Real>
   Status solve_as_it_is(DenseSolver<Real>& solver, const Matrix& source, Assignment out) {
     if (can_borrow<Real>(source) && reading<Real>().changes_nothing()) {
       const Status status =
-          run(solver, borrow_dense<Real>(source, costs_), Care::kNone, source, out);
+          run(solver, borrow_dense<Real>(source, costs_), ScalingMode::kNone, source, out);
       if (status != Status::kInvalid || !options_.avoid) return status;
     }
     if (can_borrow<Real>(source) && !options_.maximize && limit_ < kInf<double> &&
@@ -140,18 +140,18 @@ class Matcher {
       write_pairs(source, solver.result().col_of_row, out, 1, limit_);
       return Status::kOk;
     }
-    OwnedDense<Real> cost = copy_dense(source, reading<Real>(), costs_, pulse_);
-    const Status status = run(solver, cost, Care::kNone, source, out);
+    OwnedDense<Real> cost = copy_dense(source, reading<Real>(), costs_, check_);
+    const Status status = run(solver, cost, ScalingMode::kNone, source, out);
     if (status != Status::kInvalid || !options_.avoid) return status;
     replace_invalid(cost, limit_as<Real>(limit_));
-    return run(solver, cost, Care::kNone, source, out);
+    return run(solver, cost, ScalingMode::kNone, source, out);
   }
 
   template <class Real>
-  Status run(DenseSolver<Real>& solver, const Dense<Real>& cost, Care care, const Matrix& source,
-             Assignment out) {
+  Status run(DenseSolver<Real>& solver, const Dense<Real>& cost, ScalingMode scaling,
+             const Matrix& source, Assignment out) {
     const Status status =
-        solver.solve(cost, care, options_.partial ? Goal::kMostRows : Goal::kAllRows);
+        solver.solve(cost, scaling, options_.partial ? Goal::kMaxCardinality : Goal::kAllRows);
     if (status == Status::kOk) {
       write_pairs(source, solver.result().col_of_row, out, options_.sign(), limit_);
     }
@@ -164,7 +164,7 @@ class Matcher {
   }
 
   const AssignOptions options_;
-  Pulse pulse_;
+  InterruptCheck check_;
   double limit_ = kInf<double>;
   Arena costs_;
   DenseSolver<float> in_float_;

@@ -15,8 +15,9 @@ namespace occrl::OCCRL_ISA {
 class Ranking {
  public:
   // `price` proves `col_of_row` optimal: it is at most zero, and zero for unmatched columns.
-  Ranking(const Dense<double>& cost, const int32_t* col_of_row, const double* price, Pulse& pulse)
-      : cost_(cost), pulse_(pulse), solutions_{{0, 0, -1, 0}} {
+  Ranking(const Dense<double>& cost, const int32_t* col_of_row, const double* price,
+          InterruptCheck& check)
+      : cost_(cost), check_(check), solutions_{{0, 0, -1, 0}} {
     cols_.assign(col_of_row, col_of_row + cost.rows);
     prices_.assign(price, price + cost.cols);
     const size_t width = cost.width;
@@ -30,7 +31,7 @@ class Ranking {
   // Adds the next matching. False if there is none, or the user interrupted.
   bool advance() {
     branch(static_cast<int32_t>(size() - 1));
-    while (!children_.empty() && !pulse_.interrupted()) {
+    while (!children_.empty() && !check_.interrupted()) {
       Child child = children_.top();
       children_.pop();
       const double rise = search(child);
@@ -94,7 +95,7 @@ class Ranking {
     const double spare_price = cost_.rows < cost_.cols ? solution.spare_price : kInf<double>;
     std::fill_n(entry_, cost_.width, spare_price);
     for (int row = cost_.rows; row-- > solution.first_open_row;) {
-      if (pulse_.interrupted_after(2 * cost_.width)) return;
+      if (check_.interrupted_after(2 * cost_.width)) return;
       const int own = cols(rank)[row];
       start_from(rank, row);
       const double entry = entry_[own] - (open_price_[own] = prices(rank)[own]);
@@ -125,7 +126,7 @@ class Ranking {
     };
     for (int col = relax(kSpare, [](int) { return splat(kInf<double>); });;) {
       const double distance = distance_[col];
-      if (distance == kInf<double> || pulse_.interrupted_after(cost_.width)) return kInf<double>;
+      if (distance == kInf<double> || check_.interrupted_after(cost_.width)) return kInf<double>;
       if (distance_[target] == distance) return distance;
       if (const int row = row_of_col_[col]; row != kSpare) {
         settle(col, distance);
@@ -187,7 +188,7 @@ class Ranking {
   };
 
   const Dense<double> cost_;
-  Pulse& pulse_;
+  InterruptCheck& check_;
   std::vector<Solution> solutions_;
   Array<int32_t> cols_;
   Array<double> prices_;

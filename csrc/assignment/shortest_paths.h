@@ -1,27 +1,28 @@
 // Shortest augmenting paths (Jonker and Volgenant 1987; rectangular as in Crouse 2016), arranged
 // for vectors.
 //
-// A waiting row is matched by Dijkstra's search over the reduced costs. The search keeps one number
+// A free row is matched by Dijkstra's search over the reduced costs. The search keeps one number
 // for each column, its `reach`, and the column's distance is reach - price. Pricing a scanned
 // column at -inf hides it from later steps, so a scan needs no mask. Nor does it record
 // predecessors: `augment` finds them for the one path it needs. A row's costs enter only as
-// differences from what it pays, so that a row of huge costs swamps no other.
+// differences from what it pays, so that a row of huge costs takes precision from no other.
 //
 // Among equally near columns the lowest free one wins. That ends searches early on tied costs, and
 // gives the identity for a constant matrix. Matched ones take turns: if the lowest always went
 // first, every search would begin with the rows that had failed the searches before it.
 #pragma once
 
-#include "assignment/pairing.h"
+#include "assignment/partial_assignment.h"
 
 namespace occrl::OCCRL_ISA {
 
 template <class Real>
-class ShortestPaths : public Pairing<Real> {
-  using Base = Pairing<Real>;
+class ShortestPaths : public PartialAssignment<Real> {
+  using Base = PartialAssignment<Real>;
 
  public:
-  using Base::cost, Base::price, Base::paid, Base::row_least, Base::row_of_col, Base::waiting_count;
+  using Base::cost, Base::price, Base::paid, Base::row_least, Base::row_of_col,
+      Base::free_row_count;
 
   // With `partial`, a row that has no path stays free, and the columns it reached become contested.
   ShortestPaths(const Dense<Real>& costs, bool padded, bool partial, Arena& state, Arena& scratch)
@@ -31,14 +32,14 @@ class ShortestPaths : public Pairing<Real> {
                   candidates_, width / (kBlock * W));
   }
 
-  // Matches the waiting rows. Each row's least cost is infinite, or of a safe magnitude.
-  Status match_rows(Pulse& pulse) {
+  // Matches the free rows. Each row's least cost is infinite, or of a safe magnitude.
+  Status match_rows(InterruptCheck& check) {
     return visit_width(cost.width / W,
-                       [&](auto vectors) { return match<vectors>(pulse, nullptr); });
+                       [&](auto vectors) { return match<vectors>(check, nullptr); });
   }
   // For wide rows. It stops with kOverBudget once `enough()`, and a later call goes on from there.
-  Status match_rows(Pulse& pulse, const std::function<bool()>& enough) {
-    return match<0>(pulse, &enough);
+  Status match_rows(InterruptCheck& check, const std::function<bool()>& enough) {
+    return match<0>(check, &enough);
   }
 
   // To be called when the matching has been emptied.
@@ -48,7 +49,7 @@ class ShortestPaths : public Pairing<Real> {
   int64_t steps_taken() const { return steps_taken_; }
   bool is_mostly_tied() const { return 2 * tied_steps_ > steps_taken_; }
   // The steps ahead, if the searches get no longer than the latest.
-  float forecast() const { return recent_steps_ * (waiting_count - done_); }
+  float forecast() const { return recent_steps_ * (free_row_count - done_); }
   bool complete() const { return complete_; }
   // More rows want the contested columns than there are, and those rows can have no others.
   bool is_contested(int col) const { return price[col] == -kInf<Real>; }
@@ -87,9 +88,9 @@ class ShortestPaths : public Pairing<Real> {
   };
 
   template <int kVectors>
-  Status match(Pulse& pulse, [[maybe_unused]] const std::function<bool()>* enough) {
-    while (done_ < waiting_count) {
-      const int row = this->waiting[done_];
+  Status match(InterruptCheck& check, [[maybe_unused]] const std::function<bool()>* enough) {
+    while (done_ < free_row_count) {
+      const int row = this->free_rows[done_];
       Search search{0, kInf<Real>};
       if (row_least[row] == kInf<Real>) {
         // Every cell of the row is forbidden.
@@ -97,8 +98,8 @@ class ShortestPaths : public Pairing<Real> {
         search = search_narrow<kVectors>(row);
       } else {
         if (enough && (*enough)()) return Status::kOverBudget;
-        search = search_wide(row, pulse);
-        if (pulse.interrupted()) return Status::kInterrupted;
+        search = search_wide(row, check);
+        if (check.interrupted()) return Status::kInterrupted;
         steps_taken_ += search.steps;
         recent_steps_ += (search.steps - recent_steps_) / 8;
       }
@@ -107,7 +108,7 @@ class ShortestPaths : public Pairing<Real> {
         augment(search);
         continue;
       }
-      if (search.distance != kInf<Real>) return Status::kSwamped;
+      if (search.distance != kInf<Real>) return Status::kPrecisionLoss;
       if (!partial_) return Status::kInfeasible;
       // No later path can use these columns either.
       for (int k = 0; k < search.steps; ++k) price[steps_[k].col] = -kInf<Real>;
@@ -123,7 +124,7 @@ class ShortestPaths : public Pairing<Real> {
       reach[k] = splat(kInf<Real>);
       own_price[k] = load(price + k * W);
     }
-    const uint64_t free = this->free[0];
+    const uint64_t free = this->free_cols[0];
     Real base = row_least[row], offset = 0;
     for (int step = 0;; ++step) {
       const Real* values = cost.row(row);
@@ -151,7 +152,7 @@ class ShortestPaths : public Pairing<Real> {
     }
   }
 
-  Search search_wide(int row, Pulse& pulse) {
+  Search search_wide(int row, InterruptCheck& check) {
     Step latest{row, -1, row_least[row], 0, 0};
     Nearest nearest = scan<1, true>(&latest);
     for (int step = 0;;) {
@@ -165,7 +166,7 @@ class ShortestPaths : public Pairing<Real> {
         steps_[step] = {latest.row, nearest.col, latest.base, latest.offset, reach_[nearest.col]};
         return {step + 1, nearest.distance};
       }
-      if (pulse.interrupted_after(2 * cost.width)) return {step, kInf<Real>};
+      if (check.interrupted_after(2 * cost.width)) return {step, kInf<Real>};
       if (nearest.kind == Kind::kMatched) {
         const Step next = pass(nearest.col);
         nearest = scan<1, false>(&next);
@@ -292,7 +293,7 @@ class ShortestPaths : public Pairing<Real> {
   Step* steps_;
   int32_t* candidates_;  // a column from each block that ties
   int32_t tied_[kTogether];
-  int done_ = 0;  // of the waiting rows
+  int done_ = 0;  // of the free rows
   int turn_ = 0;  // the last choice among tied columns
   int64_t steps_taken_ = 0, tied_steps_ = 0;
   float recent_steps_ = 0;

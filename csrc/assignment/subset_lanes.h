@@ -89,7 +89,7 @@ class SubsetLanes {
     const Survey survey = condition(first, count);
     const V scale = run() + survey.offset;
     return bits(survey.valid & (scale < kSafeMagnitude<Real>)&(
-                                   scale < survey.finest * (2 * kSwampingRatio<Real>)));
+                                   scale < survey.finest * (2 * kPrecisionLossRatio<Real>)));
   }
 
   // A matching for each lane, with rows and columns as in the plan. The lanes take turns, so that

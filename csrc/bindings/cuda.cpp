@@ -89,7 +89,8 @@ void queue_relax(const Kernels& kernels, py::handle queue, py::handle cost, py::
 void bind_cuda(py::module_& module) {
   py::class_<Kernels> kernels(module, "CudaKernels", py::module_local());
   kernels.def(py::init([](uintptr_t table) { return *reinterpret_cast<const Kernels*>(table); }))
-      .def("obstacle", [](const Kernels& self, int device) { return self.obstacle(device); })
+      .def("unsupported_reason",
+           [](const Kernels& self, int device) { return self.unsupported_reason(device); })
       .def("steps_taken", [](const Kernels& self) { return self.steps_taken(); })
       .def("upload", upload)
       .def("hungarian", queue_hungarian)

@@ -19,16 +19,16 @@ Detections to_detections(py::handle call) {
                     boxes.dtype,
                     to_pointer<int64_t>(call.attr("starts")),
                     to_pointer<int64_t>(call.attr("counts")),
-                    call.attr("most").cast<int64_t>()};
+                    call.attr("max_count").cast<int64_t>()};
   const py::object costs = call.attr("costs");
   const auto number = [&](const char* name) { return costs.attr(name).cast<double>(); };
   result.costs = {number("class_cost"), number("bbox_cost"),
                   number("giou_cost"),  costs.attr("focal").cast<bool>(),
                   number("alpha"),      number("gamma")};
   result.on_invalid = call.attr("on_invalid").cast<OnInvalid>();
-  check_sides(result.queries(), result.targets.most);
+  check_sides(result.queries(), result.targets.max_count);
 
-  const bool has_targets = result.targets.most > 0;
+  const bool has_targets = result.targets.max_count > 0;
   if (!result.boxes.data || !result.logits.data ||
       (has_targets && !(result.targets.labels && result.targets.boxes)) ||
       !(result.targets.starts || result.targets.counts)) {

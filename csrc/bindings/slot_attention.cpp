@@ -100,22 +100,22 @@ void backward_to_inputs(const py::tuple& input_fields, const py::list& pairs, py
   });
 }
 
-void advance(const py::tuple& fields, int64_t round, py::handle current, py::handle means,
-             py::handle queries, py::handle logit_bias) {
+void update(const py::tuple& fields, int64_t round, py::handle current, py::handle means,
+            py::handle queries, py::handle logit_bias) {
   const Slots slots = to_slots(fields);
   const SlotValues values{to_address(current), to_address(means), to_address(queries),
                           to_address(logit_bias)};
   run_interruptibly(
-      [&](Interrupt& interrupt) { OCCRL_KERNEL(advance_slots)(slots, round, values, interrupt); });
+      [&](Interrupt& interrupt) { OCCRL_KERNEL(update_slots)(slots, round, values, interrupt); });
 }
 
-void retreat(const py::tuple& fields, int64_t round, int64_t first, py::handle current,
-             py::handle means, py::handle queries, py::handle logit_bias, py::handle tape) {
+void update_backward(const py::tuple& fields, int64_t round, int64_t first, py::handle current,
+                     py::handle means, py::handle queries, py::handle logit_bias, py::handle tape) {
   const Slots slots = to_slots(fields);
   const SlotGradients gradients{to_address(current), to_address(means), to_address(queries),
                                 to_address(logit_bias), to_address(tape)};
   run_interruptibly([&](Interrupt& interrupt) {
-    OCCRL_KERNEL(retreat_slots)(slots, round, first, gradients, interrupt);
+    OCCRL_KERNEL(update_slots_backward)(slots, round, first, gradients, interrupt);
   });
 }
 
@@ -137,8 +137,8 @@ void bind_slot_attention(py::module_& module) {
   module.def("attend", forward);
   module.def("attend_backward", backward);
   module.def("input_gradient", backward_to_inputs);
-  module.def("advance_slots", advance);
-  module.def("retreat_slots", retreat);
+  module.def("update_slots", update);
+  module.def("update_slots_backward", update_backward);
   module.def("multiply_tapes", tape_products);
 }
 

@@ -46,7 +46,7 @@ enum class Status {
   kTooManyPairs,
   // These two only pass between solvers.
   kOverBudget,
-  kSwamped,
+  kPrecisionLoss,
 };
 constexpr int kStatuses = 16;
 

@@ -1,4 +1,4 @@
-// Shrinks huge costs, such as gates and paddings, as far as leaves every comparison of two
+// Rescales big-M costs, such as gates and paddings, as far as leaves every comparison of two
 // matchings unchanged. The small costs then survive being added to them. The CPU and CUDA solvers
 // share this rule.
 #pragma once
@@ -26,11 +26,11 @@ namespace occrl {
 template <class Real>
 constexpr Real kSafeMagnitude = std::numeric_limits<Real>::max() * Real(0x1p-32);
 
-// A number swamps a cost that is this many powers of two smaller.
+// A cost loses its precision when added to a number this many powers of two larger.
 template <class Real>
-constexpr int kSwampingBits = sizeof(Real) == 4 ? 11 : 24;
+constexpr int kPrecisionLossBits = sizeof(Real) == 4 ? 11 : 24;
 template <class Real>
-constexpr Real kSwampingRatio = Real(int64_t{1} << kSwampingBits<Real>);
+constexpr Real kPrecisionLossRatio = Real(int64_t{1} << kPrecisionLossBits<Real>);
 
 // The magnitudes of some costs, leaving out zeros and what is not finite. One pass gathers them.
 template <class Real>
@@ -48,15 +48,15 @@ struct Binades {
     taken |= uint32_t{counts} << (exponent(magnitude) & 31);
   }
 
-  // Whether sums in Real could overflow, or huge costs could swamp the rest. A cost far below the
-  // largest is chance if the powers of two between them are taken too. Chance leaves a few of the
-  // lowest ones empty, but hardly ever those just under the largest.
-  OCCRL_SHARED bool need_care() const {
+  // Whether sums in Real could overflow, or big-M costs could round the rest away. A cost far below
+  // the largest is chance if the powers of two between them are taken too. Chance leaves a few of
+  // the lowest ones empty, but hardly ever those just under the largest.
+  OCCRL_SHARED bool need_rescaling() const {
     const int top = exponent(largest), span = top - exponent(finest) + 1;
     int empty = span;
     for (uint32_t rest = taken; rest; rest &= rest - 1) --empty;
     const bool apart = span > 5 && !((uint64_t{taken} << 32 | taken) >> ((top - 4) & 31) & 7);
-    return apart || empty >= kSwampingBits<Real> - 1 || largest > kSafeMagnitude<Real>;
+    return apart || empty >= kPrecisionLossBits<Real> - 1 || largest > kSafeMagnitude<Real>;
   }
 
  private:
@@ -132,13 +132,13 @@ class Levels {
   template <class Value>
   OCCRL_SHARED Value operator()(Value cost) const {
     const Value magnitude = cost < 0 ? -cost : cost;
-    Value tamed = cost;
+    Value rescaled = cost;
     OCCRL_UNROLL_ON_DEVICE
     for (int k = 0; k < kLevels; ++k) {
       if (floor_[k] < kInfinity)
-        tamed = magnitude >= floor_[k] ? cost * shrink_[k] * grow_[k] : tamed;
+        rescaled = magnitude >= floor_[k] ? cost * shrink_[k] * grow_[k] : rescaled;
     }
-    return tamed * scale_;
+    return rescaled * scale_;
   }
 
  private:

@@ -44,7 +44,7 @@ class Pool {
   void run(int helpers, Interrupt& interrupt, const std::function<void()>& work) {
     Job job{work, std::min(helpers, kMaxHelpers)};
     std::unique_lock lock(mutex_);
-    hire(job.vacancies);
+    start_helpers(job.vacancies);
     steer_helpers_away();
     open_.push_back(&job);
     ++posted_;
@@ -67,7 +67,7 @@ class Pool {
   }
 
  private:
-  void hire(int helpers) {
+  void start_helpers(int helpers) {
     try {
       while (static_cast<int>(helpers_.size()) < helpers) {
         helpers_.emplace_back([this] { serve(); });

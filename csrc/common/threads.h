@@ -30,9 +30,9 @@ class Interrupt {
 };
 
 // Asks an Interrupt about once in a millisecond of work, which is counted in cells read.
-class Pulse {
+class InterruptCheck {
  public:
-  explicit Pulse(Interrupt& interrupt) : interrupt_(interrupt) {}
+  explicit InterruptCheck(Interrupt& interrupt) : interrupt_(interrupt) {}
 
   bool interrupted_after(int64_t cells) {
     if ((cells_ += cells) < kCellsBetweenPolls) return false;

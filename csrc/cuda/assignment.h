@@ -112,18 +112,20 @@ struct Assigner {
             staged.values.set(staged.cell(row, col), value);
           });
       if (survey.invalid && call.failure) return Status::kInvalid;
-      if (!survey.binades.need_care()) return solve_as(staged, StagedReading{}, survey.ceiling);
+      if (!survey.binades.need_rescaling())
+        return solve_as(staged, StagedReading{}, survey.ceiling);
     } else {
       const Survey<Stored> survey =
           Surveyor<Stored, 2 * Shape::kLoads, Group>(group, cost).survey(plain);
       if (survey.invalid && call.failure) return Status::kInvalid;
-      if (!survey.binades.need_care()) return solve_as(cost, plain, survey.ceiling);
+      if (!survey.binades.need_rescaling()) return solve_as(cost, plain, survey.ceiling);
     }
     // Float may not have held the limit.
-    const Surveyor<Stored, Shape::kLoads, Group> careful(group, cost);
-    const Survey<double> wide = careful.survey(reading<double>(limit));
-    const TamedReading tamed = careful.tame(reading<double>(limit), wide.binades.finest, memory);
-    return solve_as(cost, tamed, tamed.levels[0](wide.ceiling));
+    const Surveyor<Stored, Shape::kLoads, Group> wide_surveyor(group, cost);
+    const Survey<double> wide = wide_surveyor.survey(reading<double>(limit));
+    const RescaledReading rescaled =
+        wide_surveyor.rescale_big_m(reading<double>(limit), wide.binades.finest, memory);
+    return solve_as(cost, rescaled, rescaled.levels[0](wide.ceiling));
   }
 
   // Gives each row its partner if the limit admits the pair, and -1 otherwise.

@@ -61,7 +61,8 @@ class Cube : public CubeShape {
 
   // Copies the costs with their huge values shrunk, for solutions of this many pairs.
   template <class Group>
-  OCCRL_DEVICE void tame_to(Group& group, Span<double> costs, double pairs, double finest) const {
+  OCCRL_DEVICE void rescale_big_m(Group& group, Span<double> costs, double pairs,
+                                  double finest) const {
     for_each(group, cells(), [&](int index) { costs.set(index, cost(cell_at(index))); });
     const auto each = [&](auto visit) {
       for_each(group, cells(), [&](int index) { visit(costs[index]); });

@@ -29,7 +29,7 @@ struct CostBuilder {
   static constexpr size_t kBytes = 2 * kTile * sizeof(Real);
 
   Detections call;
-  Real* costs;      // [problems, targets.most, queries]
+  Real* costs;      // [problems, targets.max_count, queries]
   int32_t* counts;  // of each problem's targets
   FailureWord* failure;
 
@@ -67,7 +67,7 @@ struct CostBuilder {
       } else if (query == 0) {
         fail(problem, Status::kBadIndex);
       }
-      costs[(problem * call.targets.most + t) * call.queries() + query] = cost;
+      costs[(problem * call.targets.max_count + t) * call.queries() + query] = cost;
     }
     if (!valid && call.on_invalid != OnInvalid::kAvoid) fail(problem, Status::kInvalid);
   }
@@ -115,8 +115,9 @@ template <class Real>
 void match_detections_in(const Queue& queue, const Detections& call, FailureWord* failure) {
   using Builder = CostBuilder<Real>;
   constexpr int64_t kBytes = sizeof(Real);
-  const int64_t problems = call.logits.count, queries = call.queries(), most = call.targets.most;
-  const int64_t each = most * queries * kBytes;
+  const int64_t problems = call.logits.count, queries = call.queries(),
+                max_count = call.targets.max_count;
+  const int64_t each = max_count * queries * kBytes;
   char* const memory = queue.allocate(problems * (each + sizeof(int32_t)));
   char* const counts = memory + problems * each;
   const Builder builder{call, reinterpret_cast<Real*>(memory), reinterpret_cast<int32_t*>(counts),
@@ -125,7 +126,7 @@ void match_detections_in(const Queue& queue, const Detections& call, FailureWord
                                      Builder::kBytes);
 
   const DType dtype = kBytes == 8 ? DType::kFloat64 : DType::kFloat32;
-  const Batch costs{memory, dtype,      problems, {queries, most}, {kBytes, queries * kBytes},
+  const Batch costs{memory, dtype,      problems, {queries, max_count}, {kBytes, queries * kBytes},
                     1,      {problems}, {each}};
   const Batch sizes{counts, DType::kInt32, problems, {}, {}, 1, {problems}, {sizeof(int32_t)}};
   AssignmentCall assignment{};

@@ -40,7 +40,7 @@ struct Relaxer {
     Rounding<Group> matching(group, cube, lp.excess);
     Status status;
     // Huge costs do harm only if the solution needs them.
-    for (bool tamed = false;; tamed = true) {
+    for (bool rescaled = false;; rescaled = true) {
       group.barrier();
       matching.clear();
       if (!subtract_cheapest(group, cube, lp, scale, matching)) return Status::kInfeasible;
@@ -48,9 +48,10 @@ struct Relaxer {
       if (status != Status::kOk) return status;
       double excess = 0;
       for_each(group, lp.constraints, [&](int c) { excess += lp.duals[c]; });
-      if (tamed || !(group.sum(excess) / scale > kSwampingRatio<double> * binades.finest)) break;
+      if (rescaled || !(group.sum(excess) / scale > kPrecisionLossRatio<double> * binades.finest))
+        break;
       group.barrier();
-      cube.tame_to(group, lp.excess, kFractionalHeadroom * cube.mechanisms, binades.finest);
+      cube.rescale_big_m(group, lp.excess, kFractionalHeadroom * cube.mechanisms, binades.finest);
     }
 
     double relaxed = 0;

@@ -106,7 +106,7 @@ Capacity capacity_for(int) {
 }
 
 template <class Kernel>
-std::string obstacle_to(int) {
+std::string unsupported_reason(int) {
   return "";
 }
 

@@ -109,7 +109,7 @@ static Capacity capacity_for(int device) {
 
 // A driver that is too old fails the first call, and a GPU that is too old the second.
 template <class Kernel>
-std::string obstacle_to(int device) {
+std::string unsupported_reason(int device) {
   cudaFuncAttributes attributes;
   cudaError_t error = cudaSetDevice(device);
   if (error == cudaSuccess) error = cudaFuncGetAttributes(&attributes, run_kernel<Kernel>);

@@ -11,7 +11,12 @@ constexpr std::nullptr_t match_detections{};
 
 const occrl::cuda::Kernels* occrl_cuda_kernels() {
   using namespace occrl::cuda;
-  static const Kernels kernels{obstacle_to<Upload>, upload,      assign_batch,    assign_list,
-                               double_match,        steps_taken, match_detections};
+  static const Kernels kernels{unsupported_reason<Upload>,
+                               upload,
+                               assign_batch,
+                               assign_list,
+                               double_match,
+                               steps_taken,
+                               match_detections};
   return &kernels;
 }

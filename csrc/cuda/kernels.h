@@ -71,7 +71,7 @@ struct DoubleMatchingCall {
 // A table, so that tests can put the emulator's build of the same sources in its place.
 struct Kernels {
   // Why the kernels cannot run on a device; empty if they can.
-  std::string (*obstacle)(int device);
+  std::string (*unsupported_reason)(int device);
   // Copies whole 8-byte words from the host into new memory, and returns its address.
   char* (*upload)(const Queue&, const void* source, size_t bytes);
   // Counts are int32 or int64, one for each problem, or have null data.

@@ -65,8 +65,8 @@ OCCRL_DEVICE void load(DType dtype, const char* const (&cells)[N], Stored (&valu
     OCCRL_UNROLL
     for (int k = 0; k < N; ++k) {
       const uint16_t bits = read_input<uint16_t>(cells[k]);
-      const float half = half_to_float(bits), brain = bits_as<float>(uint32_t{bits} << 16);
-      values[k] = dtype == DType::kFloat16 ? half : brain;
+      const float half = half_to_float(bits), bfloat = bits_as<float>(uint32_t{bits} << 16);
+      values[k] = dtype == DType::kFloat16 ? half : bfloat;
     }
   }
 }

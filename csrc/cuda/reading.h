@@ -18,7 +18,7 @@ struct PlainReading {
   }
 };
 
-struct TamedReading {
+struct RescaledReading {
   static constexpr bool kHasHuge = true;
   PlainReading<double> plain;
   Span<Levels> levels;  // One. In registers it would crowd out the search.
@@ -64,15 +64,16 @@ class Surveyor {
     return {group_.any(invalid), greatest(group_, ceiling), binades};
   }
 
-  OCCRL_DEVICE TamedReading tame(PlainReading<double> read, double finest, Arena& memory) const {
+  OCCRL_DEVICE RescaledReading rescale_big_m(PlainReading<double> read, double finest,
+                                             Arena& memory) const {
     const auto each = [&](auto visit) {
       sweep([&](Stored stored, int, int) { visit(read(stored)); });
     };
     const Levels levels = levels_across(group_, each, lesser(cost_.rows, cost_.cols), finest);
-    const TamedReading tamed{read, memory.take<Levels>(1)};
-    if (group_.lane() == 0) tamed.levels.set(0, levels);
+    const RescaledReading rescaled{read, memory.take<Levels>(1)};
+    if (group_.lane() == 0) rescaled.levels.set(0, levels);
     group_.barrier();
-    return tamed;
+    return rescaled;
   }
 
  private:

@@ -4,20 +4,20 @@
 // search has scanned goes behind the others in the next.
 #pragma once
 
-#include "cuda/pairing.h"
+#include "cuda/partial_assignment.h"
 
 namespace occrl::cuda {
 
 template <class Real, class Stored, class Shape, class Group, class Costs, class Reading>
-class ShortestPaths : public Pairing<Real, Stored, Shape, Group, Costs, Reading> {
-  using Base = Pairing<Real, Stored, Shape, Group, Costs, Reading>;
+class ShortestPaths : public PartialAssignment<Real, Stored, Shape, Group, Costs, Reading> {
+  using Base = PartialAssignment<Real, Stored, Shape, Group, Costs, Reading>;
   using Base::for_columns, Base::for_costs, Base::kTurn, Base::kTaken, Base::kScanned,
       Base::kExcluded, Base::group_, Base::cost_, Base::partners_, Base::state_, Base::spare_price_;
 
  public:
   using Base::Base;
 
-  // All rows wait, and all columns are free. Returns whether every row was matched, or `partial`
+  // All rows and columns are free. Returns whether every row was matched, or `partial`
   // lets some stay free.
   //
   // A row without a path leaves the columns that it reached contested: more rows want them than
@@ -29,7 +29,7 @@ class ShortestPaths : public Pairing<Real, Stored, Shape, Group, Costs, Reading>
       const bool repriced = this->start(first);
       bool complete = true;
       for (int row = 0; row < cost_.rows && (complete || !repriced); ++row) {
-        if (partners_.col_of_row[row] != kWaiting) continue;
+        if (partners_.col_of_row[row] != kFreeRow) continue;
         const bool has_cells = state_.margin[row] < kInf<Real>;
         if (has_cells && match(row)) continue;
         if (!partial) return false;
@@ -151,7 +151,7 @@ class ShortestPaths : public Pairing<Real, Stored, Shape, Group, Costs, Reading>
     for_columns([&](int slot, int col) {
       if (state_.tag.get(slot, col) != (kExcluded | kTaken)) return;
       partners_.col_of_row.set(partners_.row_of_col[col], kFree);
-      partners_.row_of_col.set(col, kWaiting);
+      partners_.row_of_col.set(col, kFreeRow);
     });
     group_.barrier();
     const Span<int> col_of_row = partners_.col_of_row;

@@ -58,21 +58,22 @@ struct ExactMatcher {
     const Tables<Stored> plain(memory, *this);
     Binades<Stored> binades;
     if (!cube.copy_to(group, plain.cost, binades)) return cube.fail(group, Status::kInvalid);
-    if (!binades.need_care()) return solve(group, cube, plain);
-    const State tamed(same, *this);
+    if (!binades.need_rescaling()) return solve(group, cube, plain);
+    const State rescaled(same, *this);
     group.barrier();
-    cube.tame_to(group, tamed.cost, cube.mechanisms, binades.finest);
+    cube.rescale_big_m(group, rescaled.cost, cube.mechanisms, binades.finest);
     group.barrier();
-    // What all of a mechanism's cells cost decides nothing, and would swamp the other mechanisms.
+    // What all of a mechanism's cells cost decides nothing, and would round the others away.
     for (int first = 0; first < cube.cells(); first += cube.pairs()) {
       double least = kInf<double>;
-      for_each(group, cube.pairs(), [&](int n) { least = lesser(least, tamed.cost[first + n]); });
+      for_each(group, cube.pairs(),
+               [&](int n) { least = lesser(least, rescaled.cost[first + n]); });
       least = -greatest(group, -least);
       if (least == kInf<double>) continue;
       for_each(group, cube.pairs(),
-               [&](int n) { tamed.cost.set(first + n, tamed.cost[first + n] - least); });
+               [&](int n) { rescaled.cost.set(first + n, rescaled.cost[first + n] - least); });
     }
-    solve(group, cube, tamed);
+    solve(group, cube, rescaled);
   }
 
  private:

@@ -52,11 +52,11 @@ class ImageMatcher {
 
     Real* const costs = memory_.hold<Real>(count_ * width + W * padded_classes());
     converted_ = costs + count_ * width;
-    Pulse pulse(interrupt_);
+    InterruptCheck check(interrupt_);
     bool valid = true;
     for (int64_t first = 0; first < width; first += W) {
       valid &= fill(problem, first, costs + first, width);
-      if (pulse.interrupted_after(W * (count_ + call_.classes()))) return Status::kInterrupted;
+      if (check.interrupted_after(W * (count_ + call_.classes()))) return Status::kInterrupted;
     }
     if (!valid && !avoid) return Status::kInvalid;
 
@@ -225,7 +225,8 @@ class ImageMatcher {
 
 template <class Real>
 void match_in(const Detections& call, int threads, Interrupt& interrupt, FirstFailure& failure) {
-  const int64_t per_query = 4 * call.targets.most + (call.costs.focal ? 0 : call.classes()) + 8;
+  const int64_t per_query =
+      4 * call.targets.max_count + (call.costs.focal ? 0 : call.classes()) + 8;
   const int64_t chunk = 65536 / (call.queries() * per_query + 256);
   parallel_chunks(call.logits.count, chunk, threads, interrupt, [&](Chunks& chunks) {
     ImageMatcher<Real> matcher(call, interrupt);

@@ -19,13 +19,13 @@ enum class OnInvalid {
 };
 
 // The targets of all images, end to end. Image i has those from starts[i] to starts[i + 1] or, if
-// `starts` is null, the first counts[i] of the `most` that follow i * most.
+// `starts` is null, the first counts[i] of the `max_count` that follow i * max_count.
 struct Targets {
   const int64_t* labels;
   const char* boxes;  // [targets, 4], contiguous
   DType box_dtype;
   const int64_t *starts, *counts;
-  int64_t most;  // of any image
+  int64_t max_count;  // of any image
 };
 
 // Problems are [..., images, groups] in C order. All dtypes are floating-point ones, and the costs
@@ -43,12 +43,12 @@ struct Detections {
   constexpr int64_t image(int64_t problem) const { return problem / groups % images; }
 
   constexpr int64_t first_target(int64_t problem) const {
-    return targets.starts ? targets.starts[image(problem)] : image(problem) * targets.most;
+    return targets.starts ? targets.starts[image(problem)] : image(problem) * targets.max_count;
   }
   constexpr int64_t target_count(int64_t problem) const {
     if (targets.starts) return targets.starts[image(problem) + 1] - first_target(problem);
     const int64_t count = targets.counts[image(problem)];
-    return count < 0 ? 0 : count < targets.most ? count : targets.most;
+    return count < 0 ? 0 : count < targets.max_count ? count : targets.max_count;
   }
   constexpr bool is_class(int64_t label) const { return 0 <= label && label < classes(); }
 };

@@ -36,7 +36,7 @@ void read_problem(const Batch& batch, int64_t index, Real* __restrict out) {
 }
 
 // Problems after one that failed cannot change the error.
-bool is_moot(const FirstFailure& failure, int64_t index) {
+bool follows_failure(const FirstFailure& failure, int64_t index) {
   return failure.any() && failure.index() < index;
 }
 
@@ -47,7 +47,8 @@ class Relaxer {
       : call_(call), failure_(failure), problem_(shape_of(call.cost)) {}
 
   void solve(Range range) {
-    for (int64_t index = range.begin; index < range.end && !is_moot(failure_, index); ++index) {
+    for (int64_t index = range.begin; index < range.end && !follows_failure(failure_, index);
+         ++index) {
       Real* weights = static_cast<Real*>(call_.weights) + index * problem_.cells();
       std::fill_n(weights, problem_.cells(), Real{0});
       read_problem(call_.cost, index, problem_.costs());
@@ -118,7 +119,7 @@ class Matcher {
 
  private:
   void search(int64_t index) {
-    if (is_moot(report_.failure, index)) return;
+    if (follows_failure(report_.failure, index)) return;
     read_problem(call_.cost, index, problem_.costs());
     if (const Status status = problem_.prepare(); status != Status::kOk) return fail(index, status);
     const Search::Result result = search_.run();

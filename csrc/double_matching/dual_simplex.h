@@ -45,13 +45,13 @@ class DualSimplex {
   }
 
   // Solves the whole relaxation. Huge costs do harm only if its solution needs them, and it is then
-  // solved again with those tamed.
+  // solved again with those rescaled.
   Outcome relax(Problem& problem, const Matching& cheapest_cells) {
     for (;;) {
       reset(problem, cheapest_cells);
       const Outcome outcome = solve();
-      if (outcome != Outcome::kOptimal || problem.is_tamed()) return outcome;
-      if (!problem.tame(bound_, kFractionalHeadroom * problem.mechanisms)) return outcome;
+      if (outcome != Outcome::kOptimal || problem.is_rescaled()) return outcome;
+      if (!problem.rescale_big_m(bound_, kFractionalHeadroom * problem.mechanisms)) return outcome;
     }
   }
 
@@ -62,7 +62,7 @@ class DualSimplex {
   const Candidates& candidates() const { return candidates_; }
 
   // Drops the variables that no matching with an excess of at most `cutoff` can use.
-  void drop_hopeless(double cutoff) {
+  void fix_by_reduced_cost(double cutoff) {
     candidates_.drop_dearer_than(cutoff - bound_ + kTieWidth * noise(duals_), duals_.data());
   }
 

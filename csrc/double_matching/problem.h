@@ -66,10 +66,10 @@ class Problem : public Shape {
     return status;
   }
 
-  // Shrinks huge costs, if numbers of this excess would swamp the finest. Two solutions differ by
-  // at most `pairs` cells. Returns whether that changed anything.
-  bool tame(double excess, double pairs) {
-    if (!has_cost_under(excess / kSwampingRatio<double> / scale_)) return false;
+  // Shrinks huge costs, if numbers of this excess would round the finest away. Two solutions differ
+  // by at most `pairs` cells. Returns whether that changed anything.
+  bool rescale_big_m(double excess, double pairs) {
+    if (!has_cost_under(excess / kPrecisionLossRatio<double> / scale_)) return false;
     const auto each = [&](auto visit) { std::for_each_n(cost_.begin(), cells(), visit); };
     const Levels levels = levels_of(each, pairs);
     if (levels.changes_nothing()) return false;
@@ -80,7 +80,7 @@ class Problem : public Shape {
   }
   // Of a finite cost, in the units of an excess.
   double magnitude() const { return magnitude_ * scale_; }
-  bool is_tamed() const { return !given_.empty(); }
+  bool is_rescaled() const { return !given_.empty(); }
 
   int constraints() const { return mechanisms + sources + targets; }
   int first_source() const { return mechanisms; }
@@ -113,14 +113,14 @@ class Problem : public Shape {
     return total;
   }
 
-  // The cost, in the caller's units, of a solution with this total excess. Taming only shrinks
+  // The cost, in the caller's units, of a solution with this total excess. Rescaling only shrinks
   // differences, so after it this is a lower bound.
   double cost_of_excess(double total) const {
     total *= given_scale_ / scale_;
     for (int i = 0; i < mechanisms; ++i) {
       const double* own = given() + index_of(i, 0, 0);
-      total +=
-          (is_tamed() ? *std::min_element(own, own + sources * targets) : least_[i]) * given_scale_;
+      total += (is_rescaled() ? *std::min_element(own, own + sources * targets) : least_[i]) *
+               given_scale_;
     }
     return total / given_scale_;
   }
@@ -152,7 +152,7 @@ class Problem : public Shape {
   }
 
  private:
-  const double* given() const { return is_tamed() ? given_.data() : cost_.data(); }
+  const double* given() const { return is_rescaled() ? given_.data() : cost_.data(); }
 
   Status scan() {
     double magnitude = 0;
@@ -214,7 +214,7 @@ class Problem : public Shape {
   }
 
   std::vector<double> cost_;   // Padded with zeros, so that a vector load may start at any cell.
-  std::vector<double> given_;  // The caller's costs, once `cost_` is tamed.
+  std::vector<double> given_;  // The caller's costs, once `cost_` is rescaled.
   double magnitude_ = 0, scale_ = 1, given_scale_ = 1;
   std::array<double, kMaxSlots> least_{};
 };

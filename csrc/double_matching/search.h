@@ -10,7 +10,7 @@
 
 #include "double_matching/dual_simplex.h"
 #include "double_matching/rounding.h"
-#include "double_matching/twins.h"
+#include "double_matching/symmetries.h"
 
 namespace occrl::OCCRL_ISA::double_matching {
 
@@ -38,7 +38,7 @@ class Search {
     Result best{{}, kInfinity, kInfinity, false};
     cutoff_ = kInfinity;
     if (goal_ == Goal::kOptimum) {
-      problem_.tame(problem_.magnitude(), problem_.mechanisms);
+      problem_.rescale_big_m(problem_.magnitude(), problem_.mechanisms);
       node(0).lp.reset(problem_, cells);
     }
     int depth = 0;
@@ -58,7 +58,7 @@ class Search {
         offer(Rounding::of(problem_, support), best);
         if (goal_ == Goal::kFirstMatching && best.excess < kInfinity) return best;
         branched = support.is_fractional() && lp.bound() <= cutoff_;
-        if (branched && nodes == 1) twins_.find(problem_);
+        if (branched && nodes == 1) symmetries_.find(problem_);
         if (branched) branch(depth, support);
       }
       depth += branched ? 1 : -1;
@@ -90,16 +90,17 @@ class Search {
   }
 
   // Pushes "the mechanism takes the slot", and turns the node at `depth` into "it does not". That
-  // goes for their twins too, since a matching that joins twins has a copy in the first branch.
+  // goes for their orbits too, since a matching that joins those has a copy in the first branch.
   void branch(int depth, const Support& support) {
     Node& apart = node(depth);
     const auto [mechanism, slot] = choose_pair(apart.lp, support);
-    if (cutoff_ < kInfinity) apart.lp.drop_hopeless(cutoff_);
+    if (cutoff_ < kInfinity) apart.lp.fix_by_reduced_cost(cutoff_);
     Node& together = node(depth + 1) = apart;
     const auto pair = ConstraintSet().set(mechanism).set(slot);
     together.lp.ban(pair, 1);
     together.pinned |= pair;
-    apart.lp.ban(twins_.of(mechanism, apart.pinned) | twins_.of(slot, apart.pinned), 2);
+    apart.lp.ban(symmetries_.orbit(mechanism, apart.pinned) | symmetries_.orbit(slot, apart.pinned),
+                 2);
   }
 
   // A fractional vertex always has a mechanism that is split between slots. A good pair has high
@@ -139,7 +140,7 @@ class Search {
   Interrupt& interrupt_;
   std::deque<Node> stack_;     // Each level fixes one of a mechanism's two slots.
   double cutoff_ = kInfinity;  // Only a matching with no more excess than this is worth finding.
-  Twins twins_;
+  Symmetries symmetries_;
   bool whole_costs_ = false;
 };
 

@@ -78,7 +78,7 @@ class SubsetDp {
   Real* costs(int lane) { return &problems_[lane * cost_.size()]; }
 
   // Returns a bit for each lane that it solved. The others need the general solver: they are
-  // invalid or infeasible, or have costs so large that a sum may have overflowed or been swamped.
+  // invalid or infeasible, or have costs so large that a sum may have overflowed or lost precision.
   uint32_t solve() {
     for (size_t n = 0; n < cost_.size(); n += kLanes<Real>) {
       Reals square[kLanes<Real>];
@@ -104,12 +104,12 @@ class SubsetDp {
     }
     // The sums that matter are no larger than the total, unless negative costs cancel them.
     uint32_t lanes = bits(solved);
-    const auto suspect = vmax(least, -lowest) > kSwampingRatio<Real> * finest;
+    const auto suspect = vmax(least, -lowest) > kPrecisionLossRatio<Real> * finest;
     for (uint32_t left = lanes & bits(suspect); left; left &= left - 1) {
       const int lane = __builtin_ctz(left);
       Binades<Real> binades;
       std::for_each_n(costs(lane), shape_.cells(), [&](Real cost) { binades.add(cost); });
-      lanes ^= uint32_t{binades.need_care()} << lane;
+      lanes ^= uint32_t{binades.need_rescaling()} << lane;
     }
     return lanes;
   }

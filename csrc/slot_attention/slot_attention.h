@@ -24,12 +24,12 @@ struct Rows {
   }
 };
 
-// Applied to the first `width` channels of each row as it is read. Zero turns it off.
+// Applied to each row as it is read. `width` is that of the rows, or zero for no norm.
 struct LayerNorm {
   const void *weight, *bias;
   int64_t width;
   double eps;
-  void* statistics;  // [B, 3, N], as `measure_inputs` leaves them; or null, to measure each time
+  void* statistics;  // [B, 3, N], as `measure_inputs` leaves them
 };
 
 struct AttentionInputs {

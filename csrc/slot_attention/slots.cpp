@@ -138,13 +138,13 @@ class Block {
 };
 
 template <class T>
-class Advance : Block<T> {
+class Update : Block<T> {
   using Base = Block<T>;
   using Base::at_, Base::call_, Base::dim_, Base::weights_, Base::each, Base::grid, Base::linear;
   using V = Vec<T>;
 
  public:
-  Advance(const Slots& call, int64_t round, const SlotValues& values)
+  Update(const Slots& call, int64_t round, const SlotValues& values)
       : Base(call), round_(round), values_(values) {}
 
   void run(int64_t block) {
@@ -233,14 +233,14 @@ class Advance : Block<T> {
 };
 
 template <class T>
-class Retreat : Block<T> {
+class UpdateBackward : Block<T> {
   using Base = Block<T>;
   using Base::at_, Base::call_, Base::dim_, Base::weights_, Base::each, Base::grid, Base::read;
   using Base::transposed;
   using V = Vec<T>;
 
  public:
-  Retreat(const Slots& call, int64_t round, int64_t first, const SlotGradients& gradients)
+  UpdateBackward(const Slots& call, int64_t round, int64_t first, const SlotGradients& gradients)
       : Base(call), round_(round), first_round_(first), gradients_(gradients) {}
 
   void run(int64_t block) {
@@ -375,17 +375,17 @@ void run_blocks(const Slots& slots, Interrupt& interrupt, const Arguments&... ar
 
 }  // namespace
 
-void advance_slots(const Slots& slots, int64_t round, const SlotValues& values,
-                   Interrupt& interrupt) {
+void update_slots(const Slots& slots, int64_t round, const SlotValues& values,
+                  Interrupt& interrupt) {
   if (round == 0) prefer_huge_pages(slots.tape, slots.bytes(slots.layout.tape_rows));
-  run_blocks<Advance>(slots, interrupt, round, values);
+  run_blocks<Update>(slots, interrupt, round, values);
 }
 
-void retreat_slots(const Slots& slots, int64_t round, int64_t first, const SlotGradients& gradients,
-                   Interrupt& interrupt) {
+void update_slots_backward(const Slots& slots, int64_t round, int64_t first,
+                           const SlotGradients& gradients, Interrupt& interrupt) {
   const int64_t rows = slots.layout.input_norm + slots.layout.dim;
   if (round == slots.rounds) prefer_huge_pages(gradients.tape, slots.bytes(rows));
-  run_blocks<Retreat>(slots, interrupt, round, first, gradients);
+  run_blocks<UpdateBackward>(slots, interrupt, round, first, gradients);
 }
 
 }  // namespace occrl::OCCRL_ISA

@@ -67,12 +67,13 @@ struct TapeProducts {
 };
 
 // Ends the round before `round`, if there is one, and makes the queries of `round`, if it exists.
-OCCRL_DECLARE_KERNEL(void advance_slots(const Slots& slots, int64_t round, const SlotValues& values,
-                                        Interrupt& interrupt))
+OCCRL_DECLARE_KERNEL(void update_slots(const Slots& slots, int64_t round, const SlotValues& values,
+                                       Interrupt& interrupt))
 
-// Goes back through what `advance_slots` did, but not into a round before `first`.
-OCCRL_DECLARE_KERNEL(void retreat_slots(const Slots& slots, int64_t round, int64_t first,
-                                        const SlotGradients& gradients, Interrupt& interrupt))
+// Goes back through what `update_slots` did, but not into a round before `first`.
+OCCRL_DECLARE_KERNEL(void update_slots_backward(const Slots& slots, int64_t round, int64_t first,
+                                                const SlotGradients& gradients,
+                                                Interrupt& interrupt))
 
 OCCRL_DECLARE_KERNEL(void multiply_tapes(const TapeProducts& call, Interrupt& interrupt))
 

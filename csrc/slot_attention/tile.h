@@ -37,7 +37,6 @@ class Tile {
   void select(Span span) {
     find(span);
     if (norm_.width == 0) return;
-    if (!norm_.statistics) return measure();
     for (int k = 0; k < 3; ++k) {
       if (span.count < kTile) std::fill_n(statistics_[k], kTile, T{});
       copy_exactly(saved(span, k), span.count, statistics_[k]);
@@ -83,6 +82,8 @@ class Tile {
           return channel(kIsNormed, d) != 0 ? normed : own;
         });
       }
+      for (; d + W <= source_.width; d += W)
+        fill(d, [&](int row) { return load(inputs_[row] + d); });
       for (; d < stride; d += W) fill(d, [&](int row) { return cells(row, d); });
     }
   }

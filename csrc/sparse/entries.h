@@ -18,35 +18,35 @@ class EntryReader {
         limit_(std::min(limit, std::numeric_limits<double>::max())),
         avoid_(options.avoid) {}
 
-  Status read(Graph& graph, Pulse& pulse) const {
+  Status read(Graph& graph, InterruptCheck& check) const {
     graph.reset(static_cast<int32_t>(matrix_.used_rows), static_cast<int32_t>(matrix_.used_cols),
                 0);
     graph.edges.resize(matrix_.size);
     const auto in_place = [](int64_t k) { return k; };
-    if (matrix_.compressed) return read_rows(rows_of_, in_place, graph, pulse);
+    if (matrix_.compressed) return read_rows(rows_of_, in_place, graph, check);
     Array<int64_t> start(matrix_.rows + 2, 0);
     bool sorted = true;
     for (int64_t k = 0, previous = 0; k < matrix_.size; ++k) {
       const int64_t row = rows_of_[k];
       if (row < 0 || row >= matrix_.rows) return Status::kBadIndex;
-      if (pulse.interrupted_after(1)) return Status::kInterrupted;
+      if (check.interrupted_after(1)) return Status::kInterrupted;
       ++start[row + 2];
       sorted &= previous <= row;
       previous = row;
     }
     std::partial_sum(start.begin(), start.end(), start.begin());
-    if (sorted) return read_rows(start.data() + 1, in_place, graph, pulse);
+    if (sorted) return read_rows(start.data() + 1, in_place, graph, check);
     Array<int64_t> order(matrix_.size);
     for (int64_t k = 0; k < matrix_.size; ++k) {
       order[start[rows_of_[k] + 1]++] = k;
-      if (pulse.interrupted_after(1)) return Status::kInterrupted;
+      if (check.interrupted_after(1)) return Status::kInterrupted;
     }
-    return read_rows(start.data(), [&](int64_t k) { return order[k]; }, graph, pulse);
+    return read_rows(start.data(), [&](int64_t k) { return order[k]; }, graph, check);
   }
 
  private:
   template <class Start, class Place>
-  Status read_rows(const Start* start, Place place, Graph& graph, Pulse& pulse) const {
+  Status read_rows(const Start* start, Place place, Graph& graph, InterruptCheck& check) const {
     const auto* const cols_of = static_cast<const Index*>(matrix_.cols_of);
     const auto* const values = static_cast<const Value*>(matrix_.values);
     Edge* kept = graph.edges.data();
@@ -55,7 +55,7 @@ class EntryReader {
     for (int32_t row = 0; row < graph.rows; ++row) {
       const int64_t end = start[row + 1];
       if (end < next || end > matrix_.size) return Status::kBadIndex;
-      if (pulse.interrupted_after(end - next + 1)) return Status::kInterrupted;
+      if (check.interrupted_after(end - next + 1)) return Status::kInterrupted;
       Edge *const first = kept, *last = first;
       bool ascending = true;
       for (int64_t previous = -1; next < end; ++next) {
@@ -99,12 +99,12 @@ class EntryReader {
 };
 
 inline Status read_entries(const SparseMatrix& matrix, const AssignOptions& options, double limit,
-                           Graph& graph, Pulse& pulse) {
+                           Graph& graph, InterruptCheck& check) {
   const auto read = [&](auto index) {
     using Index = decltype(index);
     return matrix.wide_values
-               ? EntryReader<Index, double>(matrix, options, limit).read(graph, pulse)
-               : EntryReader<Index, float>(matrix, options, limit).read(graph, pulse);
+               ? EntryReader<Index, double>(matrix, options, limit).read(graph, check)
+               : EntryReader<Index, float>(matrix, options, limit).read(graph, check);
   };
   return matrix.wide_indices ? read(int64_t{}) : read(int32_t{});
 }

@@ -12,9 +12,9 @@ namespace {
 constexpr double kInfinity = SparsePaths::kInfinity;
 
 // Shrinks huge costs, the limit among them.
-Levels tame(Graph& graph, Pulse& pulse) {
+Levels rescale_big_m(Graph& graph, InterruptCheck& check) {
   const auto each_cost = [&](auto visit) {
-    if (pulse.interrupted_after(graph.edges.size())) return;
+    if (check.interrupted_after(graph.edges.size())) return;
     for (const Edge& edge : graph.edges) visit(edge.cost);
     if (graph.limit < kInfinity) visit(graph.limit);
   };
@@ -24,8 +24,8 @@ Levels tame(Graph& graph, Pulse& pulse) {
     const auto magnitude = bit_cast<uint64_t>(std::fabs(cost));
     finest = std::min(finest, magnitude - 1), largest = std::max(largest, magnitude);
   });
-  const double harmless =
-      std::min(bit_cast<double>(finest) * kSwampingRatio<double>, kSafeMagnitude<double> * 0x1p-32);
+  const double harmless = std::min(bit_cast<double>(finest) * kPrecisionLossRatio<double>,
+                                   kSafeMagnitude<double> * 0x1p-32);
   if (bit_cast<double>(largest) < harmless) return {};
   const Levels levels = levels_of(each_cost, std::min(graph.rows, graph.cols));
   if (levels.changes_nothing()) return levels;
@@ -35,13 +35,13 @@ Levels tame(Graph& graph, Pulse& pulse) {
 }
 
 // Numbers the columns that have edges, and gives the old number of each.
-Array<int32_t> drop_empty_columns(Graph& graph, Pulse& pulse) {
+Array<int32_t> drop_empty_columns(Graph& graph, InterruptCheck& check) {
   Array<int32_t> kept;
   int bits = 1;
   while (size_t{1} << bits < 2 * graph.edges.size()) ++bits;
   Array<int32_t> table(size_t{1} << bits, -1);  // of new numbers, hashed by the old ones
   for (Edge& edge : graph.edges) {
-    if (pulse.interrupted_after(16)) break;
+    if (check.interrupted_after(16)) break;
     size_t slot = edge.col * uint64_t{0x9e3779b97f4a7c15} >> (64 - bits);
     while (table[slot] >= 0 && kept[table[slot]] != edge.col)
       slot = (slot + 1) & (table.size() - 1);
@@ -56,13 +56,13 @@ bool every_row(int32_t) { return true; }
 
 // The part of a graph in some of its rows, transposed.
 template <class Wanted>
-Graph transpose(const Graph& graph, Wanted wanted, Pulse& pulse) {
+Graph transpose(const Graph& graph, Wanted wanted, InterruptCheck& check) {
   Graph turned;
   turned.rows = graph.cols, turned.cols = graph.rows, turned.limit = graph.limit;
   turned.start.assign(turned.rows + 2, 0);
   const auto each_edge = [&](auto visit) {
     for (int32_t row = 0; row < graph.rows; ++row) {
-      if (pulse.interrupted_after(graph.start[row + 1] - graph.start[row] + 1)) return;
+      if (check.interrupted_after(graph.start[row + 1] - graph.start[row] + 1)) return;
       if (!wanted(row)) continue;
       for (int64_t k = graph.start[row]; k < graph.start[row + 1]; ++k) visit(row, graph.edges[k]);
     }
@@ -76,17 +76,17 @@ Graph transpose(const Graph& graph, Wanted wanted, Pulse& pulse) {
   return turned;
 }
 
-Status search(Graph& graph, const GraphOptions& options, bool turned, Pulse& pulse,
+Status search(Graph& graph, const GraphOptions& options, bool turned, InterruptCheck& check,
               Array<int32_t>& col_of_row);
 
 // Lets the columns choose among some of the rows.
 template <class Wanted>
 Status search_from_columns(const Graph& graph, Wanted wanted, const GraphOptions& options,
-                           Pulse& pulse, Array<int32_t>& col_of_row) {
-  Graph turned = transpose(graph, wanted, pulse);
-  if (pulse.interrupted()) return Status::kInterrupted;
+                           InterruptCheck& check, Array<int32_t>& col_of_row) {
+  Graph turned = transpose(graph, wanted, check);
+  if (check.interrupted()) return Status::kInterrupted;
   Array<int32_t> row_of_col;
-  const Status status = search(turned, options, true, pulse, row_of_col);
+  const Status status = search(turned, options, true, check, row_of_col);
   if (status != Status::kOk) return status;
   for (int32_t row = 0; row < graph.rows; ++row) {
     if (wanted(row)) col_of_row[row] = -1;
@@ -98,19 +98,19 @@ Status search_from_columns(const Graph& graph, Wanted wanted, const GraphOptions
 }
 
 // Contested columns choose their rows, as in settle_contested of assignment/dense_solver.h.
-Status search(Graph& graph, const GraphOptions& options, bool turned, Pulse& pulse,
+Status search(Graph& graph, const GraphOptions& options, bool turned, InterruptCheck& check,
               Array<int32_t>& col_of_row) {
   col_of_row.assign(graph.rows, -1);
   SparsePaths paths(graph, col_of_row.data());
-  const bool any_wait = paths.claim_cheapest(pulse);
+  const bool any_free_row = paths.claim_cheapest(check);
   // Under a limit either side may search. Where many rows want a few columns, those columns do.
   if (!turned && graph.limit < kInfinity && paths.is_lopsided()) {
-    return search_from_columns(graph, every_row, options, pulse, col_of_row);
+    return search_from_columns(graph, every_row, options, check, col_of_row);
   }
-  if (any_wait) paths.reread(tame(graph, pulse));
+  if (any_free_row) paths.reread(rescale_big_m(graph, check));
   if (graph.rows == graph.cols && graph.limit == kInfinity && !options.partial)
-    paths.estimate_prices(pulse);
-  const Status status = paths.match_rows(options.partial, options.budget, pulse);
+    paths.estimate_prices(check);
+  const Status status = paths.match_rows(options.partial, options.budget, check);
   if (status != Status::kOk || paths.complete()) return status;
   bool any_contested = false;
   for (int32_t col = 0; col < graph.cols; ++col) any_contested |= paths.is_contested(col);
@@ -118,24 +118,24 @@ Status search(Graph& graph, const GraphOptions& options, bool turned, Pulse& pul
   const auto wanted = [&](int32_t row) {
     return col_of_row[row] < 0 || paths.is_contested(col_of_row[row]);
   };
-  return search_from_columns(graph, wanted, options, pulse, col_of_row);
+  return search_from_columns(graph, wanted, options, check, col_of_row);
 }
 
 }  // namespace
 
-Status match_graph(Graph& graph, const GraphOptions& options, Pulse& pulse,
+Status match_graph(Graph& graph, const GraphOptions& options, InterruptCheck& check,
                    Array<int32_t>& col_of_row) {
   const bool tall = graph.rows > graph.cols;
   const auto edges = static_cast<int64_t>(graph.edges.size());
   const bool full = graph.limit == kInfinity && !options.partial;
   if (full && edges < std::min(graph.rows, graph.cols)) return Status::kInfeasible;
   Array<int32_t> kept;
-  if (graph.cols > 16 * edges + 4096) kept = drop_empty_columns(graph, pulse);
-  if (pulse.interrupted()) return Status::kInterrupted;
+  if (graph.cols > 16 * edges + 4096) kept = drop_empty_columns(graph, check);
+  if (check.interrupted()) return Status::kInterrupted;
   col_of_row.resize(graph.rows);
   const Status status = tall && graph.limit == kInfinity
-                            ? search_from_columns(graph, every_row, options, pulse, col_of_row)
-                            : search(graph, options, false, pulse, col_of_row);
+                            ? search_from_columns(graph, every_row, options, check, col_of_row)
+                            : search(graph, options, false, check, col_of_row);
   if (status != Status::kOk || kept.empty()) return status;
   for (int32_t& col : col_of_row) col = col < 0 ? col : kept[col];
   return status;

@@ -43,7 +43,7 @@ struct GraphOptions {
 
 // Gives each row's column, or -1. The graph keeps its optimum, but its huge costs may shrink, and
 // if most of its columns are empty they are renumbered.
-Status match_graph(Graph& graph, const GraphOptions& options, Pulse& pulse,
+Status match_graph(Graph& graph, const GraphOptions& options, InterruptCheck& check,
                    Array<int32_t>& col_of_row);
 
 }  // namespace occrl

@@ -26,7 +26,7 @@ class KdTree {
   };
 
   // False if a coordinate is not finite. `source` has at least one row.
-  bool build(const Matrix& source, Pulse& pulse) {
+  bool build(const Matrix& source, InterruptCheck& check) {
     dims_ = source.cols;
     points_.resize(source.rows * dims());
     index_.resize(source.rows);
@@ -34,13 +34,13 @@ class KdTree {
     bool finite = true;
     visit_dtype(source.dtype, [&](auto element) {
       double* next = points_.data();
-      for (int64_t row = 0; row < source.rows && !pulse.interrupted_after(dims()); ++row) {
+      for (int64_t row = 0; row < source.rows && !check.interrupted_after(dims()); ++row) {
         for (int64_t k = 0; k < dims(); ++k) {
           finite &= std::isfinite(*next++ = read<double, decltype(element)>(source.cell(row, k)));
         }
       }
     });
-    if (finite) grow(0, size(), 0, pulse);
+    if (finite) grow(0, size(), 0, check);
     return finite;
   }
 
@@ -68,8 +68,8 @@ class KdTree {
  private:
   static constexpr int kLeafSize = 16, kMaxUnevenDepth = 64;
 
-  void grow(int32_t begin, int32_t end, int depth, Pulse& pulse) {
-    if (pulse.interrupted_after(4 * (end - begin) * dims())) return;
+  void grow(int32_t begin, int32_t end, int depth, InterruptCheck& check) {
+    if (check.interrupted_after(4 * (end - begin) * dims())) return;
     const size_t node = nodes_.size();
     nodes_.push_back({begin, end, 0});
     bounds_.resize(bounds_.size() + 2 * dims());
@@ -90,8 +90,8 @@ class KdTree {
       const bool halve = depth > kMaxUnevenDepth || dims() == 0 || low[widest] == high[widest];
       const int32_t middle =
           halve ? begin + (end - begin) / 2 : split(begin, end, widest, low[widest]);
-      grow(begin, middle, depth + 1, pulse);
-      grow(middle, end, depth + 1, pulse);
+      grow(begin, middle, depth + 1, check);
+      grow(middle, end, depth + 1, check);
     }
     nodes_[node].after = static_cast<int32_t>(nodes_.size());
   }

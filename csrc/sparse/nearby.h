@@ -61,9 +61,9 @@ struct BoxDistance {
 // memory, for the solver too.
 template <class Measure>
 Status list_pairs(const typename Measure::Tree& first, const typename Measure::Tree& second,
-                  Measure measure, double limit, Graph& graph, Pulse& pulse) {
+                  Measure measure, double limit, Graph& graph, InterruptCheck& check) {
   // A gigabyte of edges, or more for very many points.
-  const size_t most = std::max(size_t{1} << 26, 64 * (size_t(first.size()) + second.size()));
+  const size_t max_pairs = std::max(size_t{1} << 26, 64 * (size_t(first.size()) + second.size()));
   limit = std::min(limit, std::numeric_limits<double>::max());
   graph.reset(first.size(), second.size(), 0);
   graph.edges.resize(4 * size_t(first.size()));
@@ -81,12 +81,12 @@ Status list_pairs(const typename Measure::Tree& first, const typename Measure::T
           candidates += second.nodes()[other].end - second.nodes()[other].begin;
         });
     for (int32_t row = leaf.begin; row < leaf.end; ++row) {
-      if (count > most) return Status::kTooManyPairs;
-      if (pulse.interrupted_after((candidates + 16) * first.dims())) return Status::kInterrupted;
+      if (count > max_pairs) return Status::kTooManyPairs;
+      if (check.interrupted_after((candidates + 16) * first.dims())) return Status::kInterrupted;
       if (graph.edges.size() < count + candidates) {
         graph.edges.resize(count);
         // Room that is not yet written takes no memory, and a long copy could not be interrupted.
-        graph.edges.resize((count > most / 8 ? most : 2 * count) + second.size());
+        graph.edges.resize((count > max_pairs / 8 ? max_pairs : 2 * count) + second.size());
       }
       Edge* const edges = graph.edges.data();
       const double* const own = first.point(row);

@@ -1,4 +1,5 @@
-// Shortest augmenting paths over a graph's edges, with prices as in assignment/pairing.h.
+// Shortest augmenting paths over a graph's edges, with prices as in
+// assignment/partial_assignment.h.
 //
 // With a limit, each row has a column of its own at that cost, which is never stored: a search may
 // end by leaving any row that it has reached unmatched. That bounds how far a search can go, so the
@@ -21,18 +22,18 @@ class SparsePaths {
   // `col_of_row` holds -1 for each row.
   SparsePaths(const Graph& graph, int32_t* col_of_row)
       : graph_(graph), limit_(graph.limit), col_of_row_(col_of_row) {
-    const size_t most_labels = std::min(graph.rows, graph.cols);
-    arena_.carve(columns_, size_t(graph.cols), labels_, most_labels, cheapest_, size_t(graph.rows),
-                 waiting_, size_t(graph.rows));
+    const size_t max_labels = std::min(graph.rows, graph.cols);
+    arena_.carve(columns_, size_t(graph.cols), labels_, max_labels, cheapest_, size_t(graph.rows),
+                 free_rows_, size_t(graph.rows));
     std::uninitialized_fill_n(columns_, graph.cols, Column{});
   }
 
-  // Each row takes a cheapest column if one is free, and otherwise waits. It only compares costs,
-  // so their magnitudes do not matter yet. True if any row waits.
-  bool claim_cheapest(Pulse& pulse) {
+  // Each row takes a cheapest column if one is free, and otherwise stays free. It only compares
+  // costs, so their magnitudes do not matter yet. True if any row is left free.
+  bool claim_cheapest(InterruptCheck& check) {
     const Edge* const edges = graph_.edges.data();
-    const int32_t bids = find_cheapest(pulse);
-    for (int32_t k = 0; k < bids && !pulse.interrupted_after(kStepCost); ++k) {
+    const int32_t bids = find_cheapest(check);
+    for (int32_t k = 0; k < bids && !check.interrupted_after(kStepCost); ++k) {
       if (k + kAhead < bids) __builtin_prefetch(&columns_[edges[cheapest_[k + kAhead]].col]);
       const Edge* best = edges + cheapest_[k];
       const int32_t row = best->row;
@@ -41,17 +42,17 @@ class SparsePaths {
         const Edge* const end = edges + graph_.start[row + 1];
         while (best < end && (best->cost > least || columns_[best->col].row >= 0)) ++best;
         if (best == end) {
-          waiting_[waiting_count_++] = row;
+          free_rows_[free_row_count_++] = row;
           continue;
         }
       }
       pair(*best);
     }
-    claimed_ = bids - waiting_count_;
+    claimed_ = bids - free_row_count_;
     for (int32_t row = 0; limit_ == kInfinity && bids < graph_.rows && row < graph_.rows; ++row) {
-      if (graph_.start[row] == graph_.start[row + 1]) waiting_[waiting_count_++] = row;
+      if (graph_.start[row] == graph_.start[row + 1]) free_rows_[free_row_count_++] = row;
     }
-    return waiting_count_ > 0;
+    return free_row_count_ > 0;
   }
 
   // For costs that have changed since they were claimed, but kept their order.
@@ -62,15 +63,16 @@ class SparsePaths {
   }
 
   // For a square problem that is to be matched in full, straight after `claim_cheapest`. It prices
-  // the columns as assignment/pairing.h does: the free ones or, if most rows wait, all of them.
-  void estimate_prices(Pulse& pulse) {
-    if (waiting_count_ <= size_t(graph_.rows) / 8) return;
-    const bool crowded = waiting_count_ > size_t(graph_.rows) / 2;
+  // the columns as assignment/partial_assignment.h does: the free ones or, if most rows are free,
+  // all of them.
+  void estimate_prices(InterruptCheck& check) {
+    if (free_row_count_ <= size_t(graph_.rows) / 8) return;
+    const bool crowded = free_row_count_ > size_t(graph_.rows) / 2;
     for (int32_t row = 0; row < graph_.rows; ++row) {
       const Edge *const begin = graph_.edges.data() + graph_.start[row], *const end =
                                                                              graph_.edges.data() +
                                                                              graph_.start[row + 1];
-      if (pulse.interrupted_after(end - begin + kStepCost)) return;
+      if (check.interrupted_after(end - begin + kStepCost)) return;
       double base = crowded ? 0 : kInfinity;
       for (const Edge* edge = begin; !crowded && edge < end; ++edge)
         base = std::min(base, edge->cost);
@@ -85,27 +87,27 @@ class SparsePaths {
       if (crowded) column.row = -1;
     }
     if (!crowded) return;
-    waiting_count_ = graph_.rows;
-    std::iota(waiting_, waiting_ + waiting_count_, 0);
+    free_row_count_ = graph_.rows;
+    std::iota(free_rows_, free_rows_ + free_row_count_, 0);
   }
 
-  // Matches waiting rows until none is left, or until the work passes the budget.
+  // Matches free rows until none is left, or until the work passes the budget.
   // With `partial`, a row that has no path stays free, and the columns that it
   // reached become contested.
-  Status match_rows(bool partial, int64_t budget, Pulse& pulse) {
-    if (waiting_count_ > 0) heap_.reserve(32);
-    for (; done_ < waiting_count_; ++done_) {
+  Status match_rows(bool partial, int64_t budget, InterruptCheck& check) {
+    if (free_row_count_ > 0) heap_.reserve(32);
+    for (; done_ < free_row_count_; ++done_) {
       if (work_ > budget) return Status::kOverBudget;
       look_ahead();
-      const bool found = search(waiting_[done_], pulse);
-      if (pulse.interrupted()) return Status::kInterrupted;
+      const bool found = search(free_rows_[done_], check);
+      if (check.interrupted()) return Status::kInterrupted;
       if (!found && !partial) return Status::kInfeasible;
       complete_ &= found;
     }
-    return pulse.interrupted() ? Status::kInterrupted : Status::kOk;
+    return check.interrupted() ? Status::kInterrupted : Status::kOk;
   }
 
-  bool is_lopsided() const { return waiting_count_ > 2 * claimed_ + 2; }
+  bool is_lopsided() const { return free_row_count_ > 2 * claimed_ + 2; }
   bool complete() const { return complete_; }
   bool is_contested(int32_t col) const { return columns_[col].distance == -kInfinity; }
 
@@ -134,13 +136,13 @@ class SparsePaths {
 
   // Lists the first cheapest edge of each row that has any, and gives their number. It is one loop
   // without branches, since a loop for each row would mispredict the end of most.
-  int32_t find_cheapest(Pulse& pulse) {
+  int32_t find_cheapest(InterruptCheck& check) {
     constexpr int64_t kBetweenPolls = 1 << 16;
     const Edge* const edges = graph_.edges.data();
     int64_t *next = cheapest_ - 1, best = 0, least = 0;
     int32_t row = -1;
     for (int64_t k = 0, count = graph_.edges.size();
-         k < count && !pulse.interrupted_after(kBetweenPolls * (k > 0));) {
+         k < count && !check.interrupted_after(kBetweenPolls * (k > 0));) {
       for (const int64_t end = std::min(k + kBetweenPolls, count); k < end; ++k) {
         // An integer that is ordered as the cost is.
         const auto raw = bit_cast<int64_t>(edges[k].cost + 0.0),
@@ -163,8 +165,8 @@ class SparsePaths {
   // A search is a chain of cache misses. Its first links are fetched while earlier searches run.
   void look_ahead() const {
     const auto each_edge = [&](size_t ahead, auto visit) {
-      if (done_ + ahead >= waiting_count_) return;
-      const int32_t row = waiting_[done_ + ahead];
+      if (done_ + ahead >= free_row_count_) return;
+      const int32_t row = free_rows_[done_ + ahead];
       const int64_t end = std::min(graph_.start[row + 1], graph_.start[row] + 8);
       for (int64_t k = graph_.start[row]; k < end; ++k) visit(columns_[graph_.edges[k].col]);
     };
@@ -180,7 +182,7 @@ class SparsePaths {
 
   // Dijkstra's search. Columns as near as the last one go through a queue, so that ties are
   // searched breadth first and cost no heap.
-  bool search(int32_t first_row, Pulse& pulse) {
+  bool search(int32_t first_row, InterruptCheck& check) {
     labels_used_ = 0, heap_.clear(), queue_.clear();
     Label end{nullptr, kInfinity, -1, -1};  // with no edge, its row stays unmatched
     size_t queued = 0;
@@ -193,7 +195,7 @@ class SparsePaths {
       const Edge* edge = graph_.edges.data() + graph_.start[row];
       const Edge* const last = graph_.edges.data() + graph_.start[row + 1];
       work_ += last - edge + kStepCost;
-      if (pulse.interrupted_after(last - edge + kStepCost)) return false;
+      if (check.interrupted_after(last - edge + kStepCost)) return false;
       for (; edge < last; ++edge) {
         Column& column = columns_[edge->col];
         const double distance = (edge->cost - base) + offset - column.price;
@@ -260,11 +262,11 @@ class SparsePaths {
   Column* columns_;
   Label* labels_;
   int64_t* cheapest_;
-  int32_t* waiting_;
+  int32_t* free_rows_;
   Array<int32_t> queue_;
   Array<Entry> heap_;
   int32_t labels_used_ = 0;
-  size_t claimed_ = 0, waiting_count_ = 0, done_ = 0;
+  size_t claimed_ = 0, free_row_count_ = 0, done_ = 0;
   int64_t work_ = 0;
   bool complete_ = true;
 };

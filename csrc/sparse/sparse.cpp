@@ -16,14 +16,14 @@ Status solve_graph(Graph& graph, double limit, bool partial, Interrupt& interrup
   constexpr int kCellsPerEdge = 8, kAffordableCellsPerEdge = 64, kEdgesPerRow = 16;
   const int64_t rows = graph.rows, cols = graph.cols, edges = graph.edges.size();
   const bool long_rows = edges > kEdgesPerRow * std::min(rows, cols);
-  Pulse pulse(interrupt);
+  InterruptCheck check(interrupt);
   graph.limit = limit;
   if (!long_rows || rows * cols > kCellsPerEdge * edges) {
     GraphOptions options{partial};
     if (long_rows && rows * cols <= kAffordableCellsPerEdge * edges && cols <= 16 * edges)
       options.budget = 4 * rows * cols;
     Array<int32_t> col_of_row;
-    const Status status = match_graph(graph, options, pulse, col_of_row);
+    const Status status = match_graph(graph, options, check, col_of_row);
     for (int32_t row = 0; status == Status::kOk && row < rows; ++row) {
       if (col_of_row[row] >= 0) pair(row, col_of_row[row]);
     }
@@ -36,7 +36,7 @@ Status solve_graph(Graph& graph, double limit, bool partial, Interrupt& interrup
     for (int64_t k = graph.start[row]; k < graph.start[row + 1]; ++k) {
       own[graph.edges[k].col] = graph.edges[k].cost;
     }
-    if (pulse.interrupted_after(cols)) return Status::kInterrupted;
+    if (check.interrupted_after(cols)) return Status::kInterrupted;
   }
   AssignOptions options;
   options.partial = partial, options.limit = graph.limit;
@@ -55,18 +55,19 @@ Status solve_graph(Graph& graph, double limit, bool partial, Interrupt& interrup
 template <class Measure>
 Status solve_frames(const Frames& frames, Measure measure, double limit, Assignment out,
                     Interrupt& interrupt) {
-  Pulse pulse(interrupt);
+  InterruptCheck check(interrupt);
   typename Measure::Tree first, second;
-  const auto plant = [&](auto& tree, const Matrix& source) {
-    bool valid = source.rows == 0 || tree.build(source, pulse);
-    if (pulse.interrupted()) return false;
+  const auto build_tree = [&](auto& tree, const Matrix& source) {
+    bool valid = source.rows == 0 || tree.build(source, check);
+    if (check.interrupted()) return false;
     for (int32_t place = 0; place < tree.size(); ++place)
       valid &= measure.is_valid(tree.point(place));
     return valid;
   };
-  if (!plant(first, frames.first) || !plant(second, frames.second)) return Status::kInvalid;
+  if (!build_tree(first, frames.first) || !build_tree(second, frames.second))
+    return Status::kInvalid;
   Graph graph;
-  const Status status = list_pairs(first, second, measure, limit, graph, pulse);
+  const Status status = list_pairs(first, second, measure, limit, graph, check);
   if (status != Status::kOk) return status;
   return solve_graph(graph, limit, true, interrupt, [&](int32_t row, int32_t col) {
     out.pair(first.index(row), second.index(col));
@@ -92,9 +93,9 @@ void assign_sparse(const SparseMatrix* costs, const Assignment* out, int64_t cou
   solve_each(count, threads, interrupt, failure, size, [&](int64_t index) {
     out[index].clear(costs[index].rows, costs[index].cols);
     const double limit = options.limit_of(index);
-    Pulse pulse(interrupt);
+    InterruptCheck check(interrupt);
     Graph graph;
-    const Status status = read_entries(costs[index], options, limit, graph, pulse);
+    const Status status = read_entries(costs[index], options, limit, graph, check);
     if (status != Status::kOk) return status;
     return solve_graph(graph, limit, options.partial, interrupt,
                        [&](int32_t row, int32_t col) { out[index].pair(row, col); });

@@ -2,18 +2,18 @@
 
 import importlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from occrl._diagnostics.checks import Check, FallbackError, Place, calls_to, require
-from occrl.attention import SlotAttention, slot_attention, triton_obstacle
-from occrl.matching.launching import core
+from occrl._diagnostics.checks import Check, FallbackError, Place, require, spy_on
+from occrl.attention import SlotAttention, slot_attention, triton_unsupported_reason
 from occrl.reference import attention as reference
 
+ON_A_GPU = "Triton"
 AUTOCAST_DTYPE = torch.bfloat16
 # The largest error, as a share of the oracle's norm. The first admits torch's own products in TF32.
 _TOLERANCE, _AUTOCAST_TOLERANCE = 1e-3, 0.1
@@ -21,14 +21,15 @@ _ITEMS, _LENGTH, _DIM, _SLOTS, _HIDDEN = 2, 150, 24, 5, 32
 
 
 @contextmanager
-def _kernels(place: Place, *passes: str) -> Iterator[str]:
-    """Names the place's implementation, and requires each of these passes to go through it."""
-    if place.is_gpu and (cause := triton_obstacle(place.device)):
+def _kernels(place: Place, *passes: str) -> Iterator[None]:
+    """Requires each of these passes to go through the place's kernels."""
+    if place.is_gpu and (cause := triton_unsupported_reason(place.device)):
         raise FallbackError(f"plain torch, because {cause}")
     backend = importlib.import_module(f"occrl.attention.{'_triton' if place.is_gpu else '_cpu'}")
-    with calls_to(backend, *passes) as called:
-        yield "Triton" if place.is_gpu else f"C++, {core.active_isa().name}"
-    if missed := [name for name in passes if name not in called]:
+    with ExitStack() as stack:
+        spies = {name: stack.enter_context(spy_on(backend, name)) for name in passes}
+        yield
+    if missed := [name for name, spy in spies.items() if not spy.called]:
         raise FallbackError(f"plain torch: no kernel ran for {', '.join(missed)}")
 
 
@@ -57,12 +58,12 @@ def _leaves(values: dict[str, Tensor], like: Any) -> dict[str, Tensor]:
     return {name: x.to(like, copy=True).requires_grad_() for name, x in values.items()}
 
 
-def _step(place: Place, autocast: bool) -> str:
+def _step(place: Place, autocast: bool) -> None:
     rows = {"q": _SLOTS, "k": _LENGTH, "v": _LENGTH}
     values = {name: torch.randn(_ITEMS, count, _DIM) for name, count in rows.items()}
     mask, names = torch.rand(_ITEMS, _LENGTH) < 0.8, ("the update", "the attention")
     ours, exact = _leaves(values, place.device), _leaves(values, torch.float64)
-    with _kernels(place, "attend", "attend_backward", "input_gradient") as implementation:
+    with _kernels(place, "attend", "attend_backward", "input_gradient"):
         with torch.autocast(place.device.type, AUTOCAST_DTYPE, enabled=autocast):
             q, k, v = ours.values()
             results = slot_attention(q, k, v, mask=mask.to(place.device), return_attention=True)
@@ -70,10 +71,9 @@ def _step(place: Place, autocast: bool) -> str:
     results = reference.slot_attention(*exact.values(), mask=mask)
     expected = _with_gradients(dict(zip(names, results, strict=True)), exact)
     _require_close(actual, expected, autocast)
-    return implementation
 
 
-def _module(place: Place, autocast: bool) -> str:
+def _module(place: Place, autocast: bool) -> None:
     module = SlotAttention(_SLOTS, _DIM, iters=2, hidden_dim=_HIDDEN)
     for weight in module.parameters():
         weight.detach().add_(0.05 * torch.randn_like(weight))
@@ -88,14 +88,13 @@ def _module(place: Place, autocast: bool) -> str:
     def weights(owner: torch.nn.Module) -> dict[str, Tensor]:
         return {name: x for name, x in owner.named_parameters() if not name.startswith("slots_")}
 
-    passes = "attend", "advance", "attend_backward", "retreat", "input_gradient"
-    with _kernels(place, *passes) as implementation:
+    passes = "attend", "update_slots", "attend_backward", "update_slots_backward", "input_gradient"
+    with _kernels(place, *passes):
         with torch.autocast(place.device.type, AUTOCAST_DTYPE, enabled=autocast):
             slots = module.to(place.device)(**ours)
         actual = _with_gradients({"the result": slots}, ours | weights(module))
     expected = _with_gradients({"the result": textbook(**exact)[0]}, exact | weights(textbook))
     _require_close(actual, expected, autocast)
-    return implementation
 
 
 def checks(place: Place) -> dict[str, Check]:

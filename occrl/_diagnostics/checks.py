@@ -1,9 +1,9 @@
 """What a check is made of: where it runs, and how it learns which code did the work."""
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from unittest.mock import patch
+from unittest.mock import Mock, patch
 
 import torch
 
@@ -35,8 +35,8 @@ class Place:
         return self.isa is None
 
 
-# Returns the name of the implementation that ran, or raises.
-Check = Callable[[Place], str]
+# Raises one of the errors above unless it passes.
+Check = Callable[[Place], None]
 
 
 def require(condition: object, fault: str) -> None:
@@ -45,21 +45,6 @@ def require(condition: object, fault: str) -> None:
         raise WrongResultError(fault)
 
 
-@contextmanager
-def calls_to(owner: object, *names: str) -> Iterator[list[str]]:
-    """Lists which of these functions of a module or a class are called, from any thread."""
-    called: list[str] = []
-
-    def recording(name: str) -> Callable[..., object]:
-        function = getattr(owner, name)
-
-        def call(*args: object, **kwargs: object) -> object:
-            called.append(name)
-            return function(*args, **kwargs)
-
-        return call
-
-    with ExitStack() as stack:
-        for name in names:
-            stack.enter_context(patch.object(owner, name, recording(name)))
-        yield called
+def spy_on(owner: object, name: str) -> AbstractContextManager[Mock]:
+    """Records the calls to a function of a module or a class, from any thread."""
+    return patch.object(owner, name, autospec=True, side_effect=getattr(owner, name))

@@ -10,9 +10,8 @@ from pathlib import Path
 
 import torch
 
-from occrl.attention import describe as describe_attention
-from occrl.matching import describe as describe_matchers
-from occrl.matching.launching import core
+from occrl.attention import triton_unsupported_reason
+from occrl.matching.launching import core, cuda, thread_limit
 
 # Those that steer a kernel. Wider prefixes could put a token into a public report.
 _VARIABLES = re.compile(
@@ -38,10 +37,25 @@ def facts() -> dict[str, str]:
         "torch's CUDA": torch.version.cuda or "none",
         "driver": _driver(),
         **_gpus(),
-        **describe_matchers(),
-        **describe_attention(),
+        **active_kernels(),
         "environment": " ".join(sorted(variables)) or "no relevant variable is set",
     }
+
+
+def active_kernels() -> dict[str, str]:
+    """Which code matches and attends, on the CPU and on each GPU."""
+    lines = {
+        "instruction set": core.active_isa().name,
+        "matcher threads": str(thread_limit(None) or core.available_processors()),
+        "CUDA matchers": core.CUDA_BUILD or "not built, so GPU costs are matched on the CPU",
+        "slot attention": "C++ on the CPU",
+    }
+    for index in range(torch.cuda.device_count()):
+        cause = cuda.unsupported_reason(index)
+        lines[f"matching on GPU {index}"] = f"no: {cause}" if cause else "yes"
+        cause = triton_unsupported_reason(torch.device("cuda", index))
+        lines[f"slot attention on GPU {index}"] = f"plain torch: {cause}" if cause else "Triton"
+    return lines
 
 
 def aligned(rows: dict[str, str]) -> str:

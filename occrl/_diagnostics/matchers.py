@@ -13,13 +13,14 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from occrl import matching
-from occrl._diagnostics.checks import Check, FallbackError, Place, calls_to, require
+from occrl._diagnostics.checks import Check, FallbackError, Place, require, spy_on
 from occrl.detection import DetrMatcher
-from occrl.matching.launching import core, cuda
+from occrl.matching.launching import cuda
 from occrl.reference import assignment, detection, double_matching
 
 Array = NDArray[Any]
 
+ON_A_GPU = "CUDA"
 # One for each kind of group of CUDA threads. They also span the CPU's solvers.
 _SHAPES = [(9, 4, 5), (2, 30, 24), (1, 60, 140), (1, 5, 2100)]
 
@@ -32,20 +33,16 @@ def _integers(*shape: int) -> Array:
 
 def _run(place: Place, solve: Callable[..., Any], *operands: Any, **options: Any) -> Any:
     """Calls a matcher, which on a GPU must launch a kernel."""
-    with calls_to(cuda.Queue, "run") as launches:
+    with spy_on(cuda.Queue, "run") as launch:
         result = solve(*operands, **options)
-    if place.is_gpu and not launches:
-        cause = cuda.obstacle(place.device.index or 0) or "no kernel was launched"
+    if place.is_gpu and not launch.called:
+        cause = cuda.unsupported_reason(place.device.index or 0) or "no kernel was launched"
         raise FallbackError(f"the CPU, because {cause}")
     return result
 
 
 def _tensor(array: Array, place: Place, dtype: torch.dtype = torch.float32) -> Tensor:
     return torch.from_numpy(array).to(place.device, dtype)
-
-
-def _implementation(place: Place) -> str:
-    return "CUDA" if place.is_gpu else f"C++, {core.active_isa().name}"
 
 
 def _require_optimal(
@@ -80,33 +77,30 @@ def _require_close(what: str, actual: float, expected: float) -> None:
     require(is_close, f"{what} is {actual:g}, where it should be {expected:g}")
 
 
-def _dense(place: Place, limit: float | None = None) -> str:
+def _dense(place: Place, limit: float | None = None) -> None:
     for shape in _SHAPES:
         costs = _integers(*shape)
         for dtype in torch.float32, torch.float64:
             cols = _run(place, matching.hungarian, _tensor(costs, place, dtype), cost_limit=limit)
             for cost, own in zip(costs, cols, strict=True):
                 _require_optimal(cost, own, limit)
-    return _implementation(place)
 
 
-def _sparse(place: Place) -> str:
+def _sparse(place: Place) -> None:
     for size in 5, 60:
         cost = 1 + _integers(size, size + 1)
         stored = cost % 3 > 0
         cols = matching.hungarian(scipy.sparse.csr_array(cost * stored), cost_limit=120)
         _require_optimal(np.where(stored, cost, np.inf), cols, 120)
-    return _implementation(place)
 
 
-def _points(place: Place) -> str:
+def _points(place: Place) -> None:
     a, b = np.random.default_rng(0).integers(60, size=(2, 150, 2)).astype(np.float64)
     cost = np.square(a[:, None] - b).sum(-1)
     _require_optimal(cost, matching.match_points(a, b, max_distance=6), 36)
-    return _implementation(place)
 
 
-def _boxes(place: Place) -> str:
+def _boxes(place: Place) -> None:
     rng = np.random.default_rng(0)
     starts, sizes = rng.uniform(0, 8, (2, 80, 2)), rng.uniform(1, 2, (2, 80, 2))
     a, b = np.concatenate([starts, starts + sizes], -1)
@@ -114,10 +108,9 @@ def _boxes(place: Place) -> str:
     overlap, areas = sides.clip(0).prod(-1), sizes.prod(-1)
     cost = 1 - overlap / (areas[0][:, None] + areas[1] - overlap)
     _require_optimal(cost, matching.match_boxes(a, b, min_iou=0.25), 0.75, tolerance=1e-9)
-    return _implementation(place)
 
 
-def _k_best(place: Place) -> str:
+def _k_best(place: Place) -> None:
     cost = _integers(4, 5)
     matchings, totals = matching.k_best(cost, 12)
     require(len(np.unique(matchings, axis=0)) == 12, "a matching is repeated")
@@ -125,20 +118,18 @@ def _k_best(place: Place) -> str:
     for cols, total, (expected, _) in zip(matchings, totals, ranked, strict=True):
         _require_close("a total", total, float(expected))
         _require_close("a matching's cost", cost[range(4), cols].sum(), total)
-    return _implementation(place)
 
 
-def _lapjv(place: Place) -> str:
+def _lapjv(place: Place) -> None:
     for shape, limit in ((5, 5), None), ((40, 50), 60):
         cost = _integers(*shape)
         total, cols, rows = matching.lapjv(cost, True, limit or math.inf)
         _require_optimal(cost, cols, limit)
         _require_optimal(cost.T, rows, limit)
         _require_close("the total", total, cost[cols >= 0, cols[cols >= 0]].sum())
-    return _implementation(place)
 
 
-def _double(place: Place, exact: bool) -> str:
+def _double(place: Place, exact: bool) -> None:
     """Under "avoid", a GPU does not hand the CPU a problem that it failed to solve."""
     for shape in (5, 3, 4, 4), (1, 2, 10, 10) if exact else (1, 8, 16, 16):
         costs, options = _integers(*shape), {"method": "exact" if exact else "lp"}
@@ -154,10 +145,9 @@ def _double(place: Place, exact: bool) -> str:
                 _require_close("the optimum", total, double_matching.double_matching(cost)[0])
             least = total if exact else double_matching.relaxed_double_matching(cost)[0]
             _require_close("the lower bound", bound, least)
-    return _implementation(place)
 
 
-def _relaxed(place: Place) -> str:
+def _relaxed(place: Place) -> None:
     for shape in (5, 3, 4, 4), (1, 8, 16, 16):
         costs = _integers(*shape)
         found = _run(
@@ -171,10 +161,9 @@ def _relaxed(place: Place) -> str:
             require(excess.max() < 1e-5, "the weights break a constraint")
             _require_close("the optimum", total, double_matching.relaxed_double_matching(cost)[0])
             _require_close("the weights' cost", (weights * cost).sum(), total)
-    return _implementation(place)
 
 
-def _detr(place: Place, padded: bool) -> str:
+def _detr(place: Place, padded: bool) -> None:
     rng, counts = np.random.default_rng(0), [9, 0, 4]
     logits, labels = 3 * rng.normal(size=(3, 20, 11)), rng.integers(11, size=(3, 9))
     boxes, target_boxes = (rng.uniform(0.1, 0.6, (3, size, 4)) for size in (20, 9))
@@ -197,7 +186,6 @@ def _detr(place: Place, padded: bool) -> str:
             lists: list[Any] = [array.tolist() for array in values]
             cost = partial(detection.detr_costs, focal=focal)(*lists)
             _require_optimal(np.array(cost), found[image], tolerance=1e-4)
-    return _implementation(place)
 
 
 def checks(place: Place) -> dict[str, Check]:

@@ -32,10 +32,11 @@ def check_kernels(write: Callable[[str], None]) -> bool:
         outcomes.append(False)
     for place in places():
         write(f"\n{place.name}")
-        for name, check in (matchers.checks(place) | attention.checks(place)).items():
-            passed, text = _outcome(check, place)
-            outcomes.append(passed)
-            write(f"  {name:<31} {text}")
+        for family in matchers, attention:
+            for name, check in family.checks(place).items():
+                passed, text = _outcome(check, place, family.ON_A_GPU)
+                outcomes.append(passed)
+                write(f"  {name:<31} {text}")
     if all(outcomes):
         write(f"\nAll {len(outcomes)} checks passed.")
     else:
@@ -43,10 +44,12 @@ def check_kernels(write: Callable[[str], None]) -> bool:
     return all(outcomes)
 
 
-def _outcome(check: Check, place: Place) -> tuple[bool, str]:
+def _outcome(check: Check, place: Place, on_a_gpu: str) -> tuple[bool, str]:
     try:
         with _prepared(place):
-            return True, f"passed ({check(place)})"
+            check(place)
+            kernels = on_a_gpu if place.is_gpu else f"C++, {core.active_isa().name}"
+        return True, f"passed ({kernels})"
     except FallbackError as error:
         return False, f"FELL BACK to {error}"
     except WrongResultError as error:

@@ -3,6 +3,6 @@
 from occrl.attention._module import SlotAttention
 from occrl.attention._op import slot_attention
 from occrl.attention._projections import Projections
-from occrl.attention._routing import describe, triton_obstacle
+from occrl.attention._routing import triton_unsupported_reason
 
 __all__ = ["SlotAttention", "slot_attention"]

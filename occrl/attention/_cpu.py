@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from occrl.attention._layout import Layout, matrix_products
-from occrl.attention._problem import Factors, Inputs, Queries, Slots
+from occrl.attention._problem import Factors, Inputs, Norm, Queries, SlotGradients, Slots
 from occrl.matching.launching import core
 
 if TYPE_CHECKING:
-    from occrl._core import AttentionInputs, AttentionQueries, AttentionSlots, Rows
+    from occrl._core import AttentionInputs, AttentionQueries, AttentionSlots, LayerNorm, Rows
 
 
 def prepare(inputs: Inputs) -> None:
@@ -57,32 +57,22 @@ def attend_backward(
 
 
 def input_gradient(
-    inputs: Inputs, factors: list[Factors], grad_keys: Tensor | None, grad_norm: Tensor
+    inputs: Inputs, factors: list[Factors], grad_keys: Tensor | None, grad_norm: Tensor | None
 ) -> None:
     pairs = [(_rows(pair.coefficients), _rows(pair.directions)) for pair in factors]
-    core.input_gradient(_inputs(inputs), pairs, _address(grad_keys), grad_norm.data_ptr())
+    core.input_gradient(_inputs(inputs), pairs, _address(grad_keys), _address(grad_norm))
 
 
-def advance(
+def update_slots(
     side: Slots, index: int, slots: Tensor, means: Tensor, queries: Tensor, logit_bias: Tensor
 ) -> None:
-    core.advance_slots(
+    core.update_slots(
         _slots(side), index, *map(Tensor.data_ptr, (slots, means, queries, logit_bias))
     )
 
 
-def retreat(
-    side: Slots,
-    index: int,
-    first: int,
-    grad_slots: Tensor,
-    grad_means: Tensor,
-    grad_queries: Tensor,
-    grad_logit_bias: Tensor | None,
-    gradients: Tensor,
-) -> None:
-    flow = grad_slots, grad_means, grad_queries, grad_logit_bias, gradients
-    core.retreat_slots(_slots(side), index, first, *map(_address, flow))
+def update_slots_backward(side: Slots, index: int, first: int, flow: SlotGradients) -> None:
+    core.update_slots_backward(_slots(side), index, first, *map(_address, flow))
 
 
 def weight_gradients(at: Layout, tape: Tensor, gradients: Tensor, out: Tensor) -> None:
@@ -134,17 +124,19 @@ def _queries(queries: Queries) -> AttentionQueries:
     return _rows(queries.queries), queries.scale, queries.eps, _address(queries.logit_bias)
 
 
+def _norm(norm: Norm) -> LayerNorm:
+    weight, bias, eps, statistics = norm
+    return weight.data_ptr(), bias.data_ptr(), len(weight), eps, statistics.data_ptr()
+
+
 def _inputs(inputs: Inputs) -> AttentionInputs:
-    keys, values, mask, weight, bias, norm_eps, statistics = inputs
-    norm = None
-    if weight is not None and bias is not None:
-        norm = weight.data_ptr(), bias.data_ptr(), weight.shape[0], norm_eps, _address(statistics)
+    keys, values, mask, norm = inputs
     return (
         keys.dtype == torch.float64,
         keys.shape[0],
         _rows(keys),
         None if values is None else _rows(values),
-        norm,
+        None if norm is None else _norm(norm),
         _address(mask),
         torch.get_num_threads(),
     )

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from occrl.attention._checks import check_mask
 from occrl.attention._layers import is_untouched
 from occrl.attention._projections import CalledProjections, FoldedProjections, Problem, Projections
+from occrl.attention._routing import is_under_autocast
 from occrl.attention._unchanged import bind_if_unchanged
 from occrl.attention._weights import SavedWeights
 
@@ -133,7 +134,7 @@ class SlotAttention(nn.Module):
         self, inputs: Tensor, slots: Tensor, mask: Tensor | None, maps: bool
     ) -> tuple[Tensor, Tensor]:
         untracked = self.iters - 1 if self.implicit else 0
-        projections = self._projections(inputs, mask, slots, self.iters - untracked)
+        projections = self._projections(inputs, mask, slots)
         if untracked:
             with torch.no_grad():
                 settled = slots
@@ -170,23 +171,20 @@ class SlotAttention(nn.Module):
             raise ValueError(f"num_slots is {num_slots}, but {slots.shape[1]} slots were given")
         return slots
 
-    def _projections(
-        self, inputs: Tensor, mask: Tensor | None, slots: Tensor, tracked: int
-    ) -> Projections:
-        features = self._features(inputs)
-        problem = Problem(
-            features=features,
-            appended=features.shape[2] - inputs.shape[2],
-            mask=mask,
-            dtype=slots.dtype,
-            scale=self.dim**-0.5,
-            eps=float(self.eps),
-            fused=self.fused,
-        )
-        norm, to_k, to_v = self.norm_inputs, self.to_k, self.to_v
-        if is_untouched(to_k, nn.Linear) and is_untouched(to_v, nn.Linear):
-            return FoldedProjections(problem, norm, to_k, to_v, slots.shape[1], tracked)
-        return CalledProjections(problem, norm, to_k, to_v)
+    def _projections(self, inputs: Tensor, mask: Tensor | None, slots: Tensor) -> Projections:
+        if not is_under_autocast(inputs.device):
+            # The kernels take inputs of any precision, but layers do not.
+            inputs = inputs.to(slots.dtype)
+        if mask is not None:
+            # A NaN in the padding would otherwise reach the layers' gradients.
+            inputs = inputs.where(mask[..., None], 0)
+        normalized = self.norm_inputs(inputs)
+        features = self._features(normalized)
+        appended = features.shape[2] - normalized.shape[2]
+        problem = Problem(features, appended, mask, self.dim**-0.5, self.eps, self.fused)
+        if is_untouched(self.to_k, nn.Linear) and is_untouched(self.to_v, nn.Linear):
+            return FoldedProjections(problem, self.to_k, self.to_v)
+        return CalledProjections(problem, self.to_k, self.to_v)
 
     def _refine(self, slots: Tensor, projections: Projections, maps: bool) -> tuple[Tensor, Tensor]:
         updates, attention = projections.attend(self._queries(slots), maps)
@@ -200,8 +198,8 @@ class SlotAttention(nn.Module):
             or own._queries is not SlotAttention._queries
         )
 
-    # A subclass adds a term to the logits by appending channels to both of these. They bypass the
-    # layer norm, `to_k` and the scale, but `to_v` takes them.
+    # A subclass adds a term to the logits by appending channels to both of these. They come after
+    # the layer norms, and bypass `to_k` and the scale, but `to_v` takes them.
     def _features(self, inputs: Tensor) -> Tensor:
         return inputs
 

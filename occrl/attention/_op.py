@@ -2,11 +2,19 @@
 
 from typing import Literal, overload
 
+import torch
 from torch import Tensor
 
-from occrl.attention import _autograd, _plain
+from occrl.attention import _plain
 from occrl.attention._checks import check_operands
-from occrl.attention._routing import as_rows, is_fusable, read_dtype, result_dtype
+from occrl.attention._round import fused_round
+from occrl.attention._routing import (
+    as_rows,
+    is_fusable,
+    is_under_autocast,
+    read_dtype,
+    result_dtype,
+)
 
 
 @overload
@@ -59,11 +67,11 @@ def slot_attention(
     Returns:
         The updates, `[B, S, E]`; zero for an item with no input present.
     """
-    updates, attention = attend(q, k, v, mask, scale, eps, return_attention, fused)
+    updates, attention = cast_and_attend(q, k, v, mask, scale, eps, return_attention, fused)
     return (updates, attention) if return_attention else updates
 
 
-def attend(
+def cast_and_attend(
     q: Tensor,
     k: Tensor,
     v: Tensor,
@@ -73,21 +81,36 @@ def attend(
     maps: bool,
     fused: bool,
 ) -> tuple[Tensor, Tensor]:
-    """The updates, and the attention, which is meaningless unless `maps`."""
+    """`attend` for operands of any dtypes, with results in the widest or in autocast's."""
     check_operands(q, k, v, mask)
     if scale is None:
         scale = max(q.shape[-1], 1) ** -0.5
     result = result_dtype(q, k, v)
     dtype = read_dtype(result, k.device)
     keys = as_rows(k, dtype)
-    values = None if v is k else as_rows(v, dtype)
-    if fused and is_fusable(q.shape[1], keys, v):
-        updates, attention, _ = _autograd.attend(
-            q, keys, values, mask, float(scale), float(eps), maps
-        )
-        # The backward pass reads the updates, and the caller may change them in place.
-        updates = updates.to(result, copy=updates.requires_grad)
-    else:
-        values = keys if values is None else values
-        updates, attention = _plain.attend(q, keys, values, mask, scale, eps)
-    return updates.to(result), attention.to(result) if maps else attention
+    values = keys if v is k else as_rows(v, dtype)
+    updates, attention = attend(q, keys, values, mask, scale, eps, maps, fused)
+    # The backward pass reads the updates, and the caller may change them in place.
+    updates = updates.to(result, copy=updates.requires_grad)
+    return updates, attention.to(result) if maps else attention
+
+
+def attend(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Tensor | None,
+    scale: float,
+    eps: float,
+    maps: bool,
+    fused: bool,
+    logit_bias: Tensor | None = None,
+) -> tuple[Tensor, Tensor]:
+    """The updates, and the attention if `maps`. `k` and `v` are read in the dtype they have."""
+    if not (fused and is_fusable(q.shape[1], k, v)):
+        return _plain.attend(q, k, v, mask, scale, eps, logit_bias)
+    operands = q, k, None if v is k else v, mask, float(scale), float(eps), maps, logit_bias
+    if not is_under_autocast(k.device):
+        return fused_round(*operands)[:2]
+    with torch.autocast(k.device.type, enabled=False):
+        return fused_round(*operands)[:2]

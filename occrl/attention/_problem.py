@@ -8,8 +8,18 @@ from torch import Tensor
 from occrl.attention._layout import Layout
 
 
+class Norm(NamedTuple):
+    """A layer norm of the keys. Its tensors are contiguous."""
+
+    weight: Tensor
+    bias: Tensor
+    eps: float
+    prepared: Tensor
+    """Where `prepare` leaves the work that the passes would otherwise repeat."""
+
+
 class Inputs(NamedTuple):
-    """What the slots attend to. Rows are contiguous, and so are the mask and the norm."""
+    """What the slots attend to. Rows are contiguous, and so is the mask."""
 
     keys: Tensor
     """`[B, N, D]`."""
@@ -17,12 +27,7 @@ class Inputs(NamedTuple):
     """`[B, N, E]`, or None where they are the keys."""
     mask: Tensor | None
     """`[B, N]`."""
-    norm_weight: Tensor | None
-    """Of a layer norm that is applied to as many of the keys' first channels."""
-    norm_bias: Tensor | None
-    norm_eps: float
-    prepared: Tensor | None = None
-    """Where `prepare` leaves the work of the norm that the passes would otherwise repeat."""
+    norm: Norm | None = None
 
 
 class Queries(NamedTuple):
@@ -43,6 +48,16 @@ class Factors(NamedTuple):
     """`[B, rank, D]`."""
 
 
+def empty_factors(inputs: Inputs, slots: int, dtype: torch.dtype) -> Factors:
+    """The first `slots` rows of each factor belong to the keys, and the rest to the values."""
+    items, length, width = inputs.keys.shape
+    widest = width if inputs.values is None else max(width, inputs.values.shape[2])
+    return Factors(
+        inputs.keys.new_empty((items, 2 * slots, length), dtype=dtype),
+        inputs.keys.new_empty((items, 2 * slots, widest), dtype=dtype),
+    )
+
+
 class Slots(NamedTuple):
     """The slots' side of all R rounds. Every tensor but the tape is contiguous."""
 
@@ -58,3 +73,14 @@ class Slots(NamedTuple):
     scale: float
     query_eps: float
     mlp_eps: float
+
+
+class SlotGradients(NamedTuple):
+    """What the backward pass carries from each round to the one before it."""
+
+    grad_slots: Tensor
+    grad_means: Tensor
+    grad_queries: Tensor
+    grad_logit_bias: Tensor | None
+    gradients: Tensor
+    """The tape of gradients."""

@@ -3,11 +3,14 @@
 import importlib
 import warnings
 from functools import cache
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 from torch.torch_version import TorchVersion
+
+from occrl.attention import _cpu
 
 TRITON_DEVICES = ("cuda",)
 TRITON_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
@@ -17,17 +20,8 @@ TRITON_MAX_WIDTH = 256
 MAX_FUSED_DIM = 256
 
 
-def describe() -> dict[str, str]:
-    """What is active, for `occrl info`."""
-    lines = {"slot attention": "C++ on the CPU"}
-    for index in range(torch.cuda.device_count()):
-        cause = triton_obstacle(torch.device("cuda", index))
-        lines[f"slot attention on GPU {index}"] = f"plain torch: {cause}" if cause else "Triton"
-    return lines
-
-
 @cache
-def triton_obstacle(device: torch.device) -> str:
+def triton_unsupported_reason(device: torch.device) -> str:
     """Why the Triton kernels cannot run on this device; empty if they can."""
     if device.type == "cuda" and (
         torch.version.hip or torch.cuda.get_device_capability(device) < (8, 0)
@@ -50,7 +44,7 @@ def _warn_once(cause: str) -> None:
 
 
 def _has_triton(device: torch.device) -> bool:
-    if cause := triton_obstacle(device):
+    if cause := triton_unsupported_reason(device):
         _warn_once(cause)
     return not cause
 
@@ -61,6 +55,10 @@ _has_triton._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 def takes_triton(device: torch.device) -> bool:
     return device.type in TRITON_DEVICES
+
+
+def backend_for(keys: Tensor) -> Any:
+    return importlib.import_module("occrl.attention._triton") if takes_triton(keys.device) else _cpu
 
 
 def is_fusable(slots: int, k: Tensor, v: Tensor) -> bool:
@@ -122,3 +120,12 @@ def as_rows(tensor: Tensor, dtype: torch.dtype) -> Tensor:
     if tensor.dtype != dtype:
         tensor = tensor.to(dtype, memory_format=torch.contiguous_format)
     return tensor if tensor.stride(-1) == 1 else tensor.clone(memory_format=torch.contiguous_format)
+
+
+def dense(tensor: Tensor | None, dtype: torch.dtype) -> Any:
+    if tensor is None:
+        return None
+    if tensor._is_zerotensor():
+        # Some derivatives, such as that of `sgn`, are zeros with no memory behind them.
+        return torch.zeros(tensor.shape, dtype=dtype, device=tensor.device)
+    return as_rows(tensor, dtype).contiguous()

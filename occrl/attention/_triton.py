@@ -10,7 +10,7 @@ from torch import Tensor
 from occrl.attention import _triton_kernels as kernels
 from occrl.attention import _triton_slots
 from occrl.attention._layout import BLOCK
-from occrl.attention._problem import Factors, Inputs, Queries, Slots
+from occrl.attention._problem import Factors, Inputs, Queries, SlotGradients, Slots
 
 # Enough for several on each multiprocessor of the largest GPUs. It is a constant so that the order
 # of the sums depends on the shapes alone.
@@ -41,25 +41,24 @@ def try_launching(device: torch.device) -> None:
 
 
 def prepare(inputs: Inputs) -> None:
-    keys = inputs.keys
+    keys, norm = inputs.keys, inputs.norm
     items, length, width = keys.shape
     tile = 4096 // _block(max(width, 64))
-    assert inputs.norm_weight is not None
+    assert norm is not None
     _launch(
         kernels.normalize,
         (items * triton.cdiv(length, tile),),
         keys.device,
         keys=keys,
         mask=inputs.mask,
-        weight=inputs.norm_weight,
-        bias=inputs.norm_bias,
-        normalized=inputs.prepared,
+        weight=norm.weight,
+        bias=norm.bias,
+        normalized=norm.prepared,
         key_item_stride=keys.stride(0),
         key_stride=keys.stride(1),
         length=length,
-        norm_eps=inputs.norm_eps,
+        norm_eps=norm.eps,
         WIDTH=width,
-        NORMED=inputs.norm_weight.shape[0],
         WIDTH_BLOCK=_block(width),
         TILE=tile,
     )
@@ -128,9 +127,9 @@ def attend_backward(
 
 
 def input_gradient(
-    inputs: Inputs, factors: list[Factors], grad_keys: Tensor | None, grad_norm: Tensor
+    inputs: Inputs, factors: list[Factors], grad_keys: Tensor | None, grad_norm: Tensor | None
 ) -> None:
-    keys = inputs.keys
+    keys, norm = inputs.keys, inputs.norm
     items, length, width = keys.shape
     if len(factors) > 1 or not factors[0].coefficients[0].is_contiguous():
         # The kernel takes one set of strides. Halves of one pair are read where they lie.
@@ -138,14 +137,14 @@ def input_gradient(
     coefficients, directions = zip(*factors, strict=True)
     tiling = _gradient_tiling(keys.dtype, width)
     programs = items * triton.cdiv(length, tiling["TILE"])
-    partials = grad_norm.new_empty(programs, *grad_norm.shape) if grad_norm.numel() else None
+    partials = None if grad_norm is None else grad_norm.new_empty(programs, *grad_norm.shape)
     _launch(
         kernels.input_gradient,
         (programs,),
         keys.device,
         keys=keys,
         mask=inputs.mask,
-        weight=inputs.norm_weight,
+        weight=norm.weight if norm else None,
         coefficients=coefficients,
         directions=directions,
         grad_keys=grad_keys,
@@ -156,11 +155,10 @@ def input_gradient(
         direction_item_stride=directions[0].stride(0),
         direction_stride=directions[0].stride(1),
         length=length,
-        norm_eps=inputs.norm_eps,
+        norm_eps=norm.eps if norm else 0.0,
         PAIRS=len(factors),
         RANK=coefficients[0].shape[1],
         WIDTH=width,
-        NORMED=grad_norm.shape[1],
         WIDTH_BLOCK=_block(width),
         PRECISION=_ARITHMETIC[keys.dtype][1],
         **tiling,
@@ -169,34 +167,16 @@ def input_gradient(
         torch.sum(partials, dim=0, out=grad_norm)
 
 
-def advance(
+def update_slots(
     side: Slots, index: int, slots: Tensor, means: Tensor, queries: Tensor, logit_bias: Tensor
 ) -> None:
     values = {"slots": slots, "means": means, "queries": queries, "logit_bias": logit_bias}
-    _launch_on_slots(_triton_slots.advance, side, index=index, **values)
+    _launch_on_slots(_triton_slots.update_slots, side, index=index, **values)
 
 
-def retreat(
-    side: Slots,
-    index: int,
-    first: int,
-    grad_slots: Tensor,
-    grad_means: Tensor,
-    grad_queries: Tensor,
-    grad_logit_bias: Tensor | None,
-    gradients: Tensor,
-) -> None:
-    _launch_on_slots(
-        _triton_slots.retreat,
-        side,
-        index=index,
-        first=first,
-        grad_slots=grad_slots,
-        grad_means=grad_means,
-        grad_queries=grad_queries,
-        grad_logit_bias=grad_logit_bias,
-        gradients=gradients,
-    )
+def update_slots_backward(side: Slots, index: int, first: int, flow: SlotGradients) -> None:
+    kernel = _triton_slots.update_slots_backward
+    _launch_on_slots(kernel, side, index=index, first=first, **flow._asdict())
 
 
 def _launch_on_slots(kernel: Any, side: Slots, **arguments: Any) -> None:
@@ -270,19 +250,9 @@ def _round_tiling(dtype: torch.dtype, slots: int, widths: list[int]) -> dict[str
     }
 
 
-def _normalized(inputs: Inputs) -> Tensor:
-    if inputs.norm_weight is None:
-        return inputs.keys
-    if inputs.prepared is not None:
-        return inputs.prepared
-    normalized = inputs.keys.new_empty(inputs.keys.shape)
-    prepare(inputs._replace(prepared=normalized))
-    return normalized
-
-
 def _round_arguments(inputs: Inputs, queries: Queries) -> tuple[tuple[int, int], dict[str, Any]]:
     """The grid, of items by spans of their inputs, and what forward and backward both take."""
-    keys = _normalized(inputs)
+    keys = inputs.keys if inputs.norm is None else inputs.norm.prepared
     values = keys if inputs.values is None else inputs.values
     (items, length, width), value_width = keys.shape, values.shape[2]
     slots = queries.queries.shape[1]

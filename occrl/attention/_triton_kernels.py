@@ -6,7 +6,6 @@ The rounds read inputs that are already normalised, as a tuple of chunks of thei
 Lower-case arguments are pointers or run-time numbers, and upper-case ones are compiled in:
 
     SLOTS, WIDTH, VALUE_WIDTH   S, D and E
-    NORMED                      how many of the first channels are layer-normalised
     TILE, CHUNK                 inputs in a tile, and channels in a chunk
     …_BLOCK                     the same size, padded to a power of two of at least 16
     OPERAND, PRECISION          the dtype that products take, and their precision if it is float32
@@ -103,15 +102,15 @@ def _add_weighted(sums, tile, weights, PRECISION: tl.constexpr):
 
 
 @triton.jit
-def _standardize(x, present, norm_eps, NORMED):
-    """Zero mean and unit variance in the normalised channels, zero in the rest; and the factor."""
+def _standardize(x, present, norm_eps, WIDTH):
+    """Each row with zero mean and unit variance, and zero in the padding; and the factor."""
     channels = tl.arange(0, x.shape[1])[None, :]
-    is_normed = channels < NORMED
+    is_channel = channels < WIDTH
     # Measured from the first channel, or the rounding of a large mean would pass for a spread.
     x = x.to(tl.float32)
-    x = tl.where(is_normed, x - tl.sum(tl.where(channels == 0, x, 0.0), 1)[:, None], 0.0)
-    centred = tl.where(is_normed, x - tl.sum(x, 1)[:, None] * (1.0 / NORMED), 0.0)
-    variance = tl.sum(centred * centred, 1)[:, None] * (1.0 / NORMED)
+    x = tl.where(is_channel, x - tl.sum(tl.where(channels == 0, x, 0.0), 1)[:, None], 0.0)
+    centred = tl.where(is_channel, x - tl.sum(x, 1)[:, None] * (1.0 / WIDTH), 0.0)
+    variance = tl.sum(centred * centred, 1)[:, None] * (1.0 / WIDTH)
     factor = tl.rsqrt(tl.where(present, variance + tl.cast(norm_eps, tl.float32), 1.0))
     return centred * factor, factor
 
@@ -119,7 +118,7 @@ def _standardize(x, present, norm_eps, NORMED):
 @triton.jit
 def normalize(
     keys, mask, weight, bias, normalized, key_item_stride, key_stride, length, norm_eps,
-    WIDTH: tl.constexpr, NORMED: tl.constexpr, WIDTH_BLOCK: tl.constexpr, TILE: tl.constexpr,
+    WIDTH: tl.constexpr, WIDTH_BLOCK: tl.constexpr, TILE: tl.constexpr,
 ):  # fmt: skip
     """Applies the layer norm to one tile."""
     tiles, program = tl.cdiv(length, TILE), tl.program_id(0)
@@ -127,11 +126,10 @@ def normalize(
     present = _present(mask, item, length, first, TILE)
     x = _read_tile(keys + item * key_item_stride, key_stride, first, present, WIDTH, WIDTH_BLOCK)
     channels = tl.arange(0, WIDTH_BLOCK)[None, :]
-    is_normed = channels < NORMED
-    unit, _ = _standardize(x, present, norm_eps, NORMED)
-    gain = tl.load(weight + channels, is_normed, other=0.0)
-    shift = tl.load(bias + channels, is_normed, other=0.0)
-    x = tl.where(is_normed, unit * gain + shift, x.to(tl.float32))
+    unit, _ = _standardize(x, present, norm_eps, WIDTH)
+    gain = tl.load(weight + channels, channels < WIDTH, other=0.0)
+    shift = tl.load(bias + channels, channels < WIDTH, other=0.0)
+    x = unit * gain + shift
     _write_block(normalized + (item * length + first) * WIDTH, WIDTH, length - first, WIDTH, x)
 
 
@@ -288,14 +286,14 @@ def input_gradient(
     keys, mask, weight, coefficients, directions, grad_keys, partial_grad_norm,
     key_item_stride, key_stride, coefficient_item_stride, direction_item_stride, direction_stride,
     length, norm_eps,
-    PAIRS: tl.constexpr, RANK: tl.constexpr, WIDTH: tl.constexpr, NORMED: tl.constexpr,
+    PAIRS: tl.constexpr, RANK: tl.constexpr, WIDTH: tl.constexpr,
     WIDTH_BLOCK: tl.constexpr, TILE: tl.constexpr, PRECISION: tl.constexpr,
 ):  # fmt: skip
     """Multiplies out two tuples of factors for one tile, and goes back through the layer norm."""
     tiles, program = tl.cdiv(length, TILE), tl.program_id(0)
     item, first = (program // tiles).to(tl.int64), program % tiles * TILE
     present = _present(mask, item, length, first, TILE)
-    if NORMED > 0:
+    if weight is not None:
         x = _read_tile(
             keys + item * key_item_stride, key_stride, first, present, WIDTH, WIDTH_BLOCK
         )
@@ -313,17 +311,17 @@ def input_gradient(
             block = _read_block(right, direction_stride, RANK - row, WIDTH, 16, WIDTH_BLOCK)
             grad = tl.dot(tl.load(cells, exist, other=0.0), block, grad, input_precision=PRECISION)
 
-    if NORMED > 0:
+    if weight is not None:
         channels = tl.arange(0, WIDTH_BLOCK)
-        is_normed = channels < NORMED
-        unit, factor = _standardize(x, present, norm_eps, NORMED)
-        sums = partial_grad_norm + program.to(tl.int64) * 2 * NORMED + channels
-        tl.store(sums, tl.sum(grad * unit, 0), is_normed)
-        tl.store(sums + NORMED, tl.sum(grad, 0), is_normed)
-        grad_unit = grad * tl.load(weight + channels, is_normed, other=0.0)[None, :]
-        shift = tl.sum(grad_unit, 1)[:, None] * (1.0 / NORMED)
-        tilt = tl.sum(grad_unit * unit, 1)[:, None] * (1.0 / NORMED)
-        grad = tl.where(is_normed[None, :], (grad_unit - shift - tilt * unit) * factor, grad)
+        is_channel = channels < WIDTH
+        unit, factor = _standardize(x, present, norm_eps, WIDTH)
+        sums = partial_grad_norm + program.to(tl.int64) * 2 * WIDTH + channels
+        tl.store(sums, tl.sum(grad * unit, 0), is_channel)
+        tl.store(sums + WIDTH, tl.sum(grad, 0), is_channel)
+        grad_unit = grad * tl.load(weight + channels, is_channel, other=0.0)[None, :]
+        shift = tl.sum(grad_unit, 1)[:, None] * (1.0 / WIDTH)
+        tilt = tl.sum(grad_unit * unit, 1)[:, None] * (1.0 / WIDTH)
+        grad = (grad_unit - shift - tilt * unit) * factor
     if grad_keys is not None:
         _write_block(
             grad_keys + (item * length + first) * WIDTH, WIDTH, length - first, WIDTH, grad

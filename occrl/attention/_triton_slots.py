@@ -174,7 +174,7 @@ def _mlp(mixed, weights, matrices, own, stride, eps, AT: tl.constexpr, TILING: t
 
 
 @triton.jit(do_not_specialize=["index", "rounds", "count"])
-def advance(
+def update_slots(
     weights, matrices, tape, totals, slots, means, queries, logit_bias,
     index, rounds, count, stride, scale, query_eps, mlp_eps,
     AT: tl.constexpr, TILING: tl.constexpr,
@@ -347,12 +347,12 @@ def _through_gru(
 
 
 @triton.jit(do_not_specialize=["index", "first", "rounds", "count"])
-def retreat(
+def update_slots_backward(
     weights, matrices, tape, totals, grad_slots, grad_means, grad_queries, grad_logit_bias,
     gradients, index, first, rounds, count, stride, scale, query_eps, mlp_eps,
     AT: tl.constexpr, TILING: tl.constexpr,
 ):  # fmt: skip
-    """Goes back through what `advance` did, but not into a round before `first`."""
+    """Goes back through what `update_slots` did, but not into a round before `first`."""
     DIM: tl.constexpr = AT.dim
     stride = tl.cast(stride, tl.int64)
     grad = _gather(grad_slots, 0, count, DIM, TILING.dim)

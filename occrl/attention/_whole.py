@@ -11,7 +11,6 @@ import torch
 from torch import Tensor
 
 from occrl.attention import _cpu
-from occrl.attention._autograd import differentiable
 from occrl.attention._checks import check_operands
 from occrl.attention._layout import (
     Layout,
@@ -20,9 +19,25 @@ from occrl.attention._layout import (
     layout_for,
     weight_gradients,
 )
-from occrl.attention._passes import backend_for, dense, factor_shapes, registered
-from occrl.attention._problem import Factors, Inputs, Queries, Slots
-from occrl.attention._routing import as_rows, factor_dtype, read_dtype, sum_dtype, takes_triton
+from occrl.attention._problem import (
+    Factors,
+    Inputs,
+    Norm,
+    Queries,
+    SlotGradients,
+    Slots,
+    empty_factors,
+)
+from occrl.attention._registration import differentiable, registered
+from occrl.attention._routing import (
+    as_rows,
+    backend_for,
+    dense,
+    factor_dtype,
+    read_dtype,
+    sum_dtype,
+    takes_triton,
+)
 
 # Up to this many multiplications, one native call is quicker than torch's eight on the CPU.
 _FEW_PRODUCTS = 2**25
@@ -71,23 +86,13 @@ def _sides(
     norm_eps: Sequence[float],
 ) -> tuple[Inputs, Slots]:
     # As with gradients, float16 has too little range to be an operand.
-    matrices = weights.to(factor_dtype(slot_dtype))
+    matrices = weights.to(factor_dtype(slot_dtype)).contiguous()
     weights = dense(weights, tape.dtype)
     gain, shift = weights[at.input_norm : at.to_query].chunk(2)
+    norm = Norm(gain, shift, norm_eps[0], prepared)
     return (
-        Inputs(
-            as_rows(x, x.dtype), None, dense(mask, torch.bool), gain, shift, norm_eps[0], prepared
-        ),
-        Slots(
-            at,
-            weights,
-            matrices.contiguous(),
-            slot_dtype,
-            tape,
-            totals,
-            at.dim**-0.5,
-            *norm_eps[1:],
-        ),
+        Inputs(as_rows(x, x.dtype), None, dense(mask, torch.bool), norm),
+        Slots(at, weights, matrices, slot_dtype, tape, totals, at.dim**-0.5, *norm_eps[1:]),
     )
 
 
@@ -135,13 +140,13 @@ def _forward(
     backend.prepare(inputs)
     slots.copy_(start)
     for index in range(rounds):
-        backend.advance(side, index, slots, means, queries, logit_bias)
+        backend.update_slots(side, index, slots, means, queries, logit_bias)
         own = Queries(queries[index], side.scale, eps, logit_bias[index] if biased else None)
         is_last = index == rounds - 1
         backend.attend(
             inputs, own, means[index], totals[index], attention if maps and is_last else None
         )
-    backend.advance(side, rounds, slots, means, queries, logit_bias)
+    backend.update_slots(side, rounds, slots, means, queries, logit_bias)
     return results
 
 
@@ -162,7 +167,6 @@ def _empty_gradients(
     )
 
 
-@registered("occrl::_bind_slots_backward", _empty_gradients)
 def _gradients(
     grad_slots: Tensor,
     grad_attention: Tensor | None,
@@ -200,14 +204,13 @@ def _gradients(
     gradients = tape.new_empty_strided((at.input_norm + dim, tape.shape[1]), tape.stride())
     grad_means, grad_queries = torch.empty_like(grad), torch.empty_like(grad)
     grad_bias = grad.new_empty(grad.shape[:2]) if biased else None
-    flow = grad, grad_means, grad_queries, grad_bias, gradients
+    flow = SlotGradients(grad, grad_means, grad_queries, grad_bias, gradients)
 
     factors: list[Factors] = []
-    shapes, dtype = factor_shapes(slots, x, None), factor_dtype(queries.dtype)
     for index in reversed(range(first, rounds)):
-        backend.retreat(side, index + 1, first, *flow)
+        backend.update_slots_backward(side, index + 1, first, flow)
         if wants_x or wants_weights:
-            factors.append(Factors(*(x.new_empty(shape, dtype=dtype) for shape in shapes)))
+            factors.append(empty_factors(inputs, slots, factor_dtype(queries.dtype)))
         backend.attend_backward(
             inputs,
             Queries(queries[index], side.scale, eps, logit_bias[index] if biased else None),
@@ -215,7 +218,7 @@ def _gradients(
             grad_attention if index == rounds - 1 else None,
             *(grad_queries, grad_bias, factors[-1] if factors else None),
         )
-    backend.retreat(side, first, first, *flow)
+    backend.update_slots_backward(side, first, first, flow)
 
     if factors:
         grad_norm = grad_weights[at.input_norm : at.to_query].view(2, dim)
@@ -230,6 +233,9 @@ def _gradients(
     return grad_x, grad, grad_weights
 
 
+_gradients_op = registered("_bind_slots_backward", _gradients, _empty_gradients)
+
+
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Results) -> None:
     x, _, weights, mask, ctx.maps, _, hidden_dim, _, *settings = inputs
     ctx.settings, ctx.shape = (hidden_dim, *settings), output[0].shape
@@ -241,7 +247,7 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: Results) -> None:
 def _backward(ctx: Any, grad_slots: Any, grad_attention: Any, *_: Any) -> tuple[Any, ...]:
     saved = ctx.saved_tensors
     wants_x, _, wants_weights = wanted = ctx.needs_input_grad[:3]
-    gradients = _gradients(
+    gradients = _gradients_op(
         saved[-1].new_zeros(ctx.shape) if grad_slots is None else grad_slots,
         grad_attention if ctx.maps else None,
         *(wants_x, wants_weights, *saved, *ctx.settings),

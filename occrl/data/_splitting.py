@@ -1,8 +1,13 @@
 """Which items are held out."""
 
-from typing import Protocol
+from typing import Annotated, Protocol, TypeAlias
 
 import numpy as np
+
+from occrl.config import between
+
+Share: TypeAlias = Annotated[float, between(0, 0.9)]
+Seed: TypeAlias = Annotated[int, between(0, 2**32 - 1)]
 
 
 class Shares(Protocol):

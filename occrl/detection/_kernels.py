@@ -41,13 +41,13 @@ class Costs(NamedTuple):
 class Targets(NamedTuple):
     """The targets of all images, end to end, with either `starts` or `counts`.
 
-    Image i has those from `starts[i]` to `starts[i + 1]`, or the first `counts[i]` of the `most`
-    that follow `i * most`.
+    Image i has those from `starts[i]` to `starts[i + 1]`, or the first `counts[i]` of the
+    `max_count` that follow `i * max_count`.
     """
 
     labels: Tensor
     boxes: Tensor
-    most: int
+    max_count: int
     starts: NDArray[np.int64] | None = None
     counts: Tensor | None = None
 
@@ -61,7 +61,7 @@ class Call(NamedTuple):
     groups: int
     labels: int
     target_boxes: Source
-    most: int
+    max_count: int
     starts: NDArray[np.int64] | int | None
     counts: int | None
     costs: Costs
@@ -84,7 +84,7 @@ def match(
     shape = logits.shape[:-1]
     if 0 in shape:
         return np.empty(shape, np.int64), None
-    short, long = sorted((shape[-1] // groups, targets.most))
+    short, long = sorted((shape[-1] // groups, targets.max_count))
     queue = cuda.queue_for(logits, avoid=not wait)
     if short > core.CudaKernels.MAX_SHORT_SIDE or long > core.CudaKernels.MAX_LONG_SIDE:
         queue = None
@@ -113,7 +113,7 @@ def match(
         groups,
         labels.data_ptr(),
         view(target_boxes),
-        targets.most,
+        targets.max_count,
         starts,
         None if counts is None else counts.data_ptr(),
         costs,
@@ -124,11 +124,7 @@ def match(
         array = np.empty(shape, np.int64)
         return array, core.match_detections(call, tensor_threads(None), array)
     result = queue.empty(shape, torch.int64)
-
-    def launch(failure: int | None) -> None:
-        core.queue_detections(queue, call, result.data_ptr(), failure)
-
-    return result, queue.run(launch, avoid=not wait)
+    return result, queue.run(core.queue_detections, call, result.data_ptr(), avoid=not wait)
 
 
 def _placed(tensor: Tensor, gpu: torch.device | None) -> Tensor:

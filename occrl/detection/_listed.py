@@ -58,7 +58,7 @@ def _entry(entries: Mapping[str, Any], keys: tuple[str, ...], image: int | None 
 
 
 def _joined(targets: Sequence[Mapping[str, Any]]) -> Targets:
-    labels, boxes, starts, most = [], [], [0], 0
+    labels, boxes, starts, max_count = [], [], [0], 0
     for image, target in enumerate(targets):
         own_labels, own_boxes = _entry(target, _LABELS, image), _entry(target, ("boxes",), image)
         if not (isinstance(own_labels, Tensor) and isinstance(own_boxes, Tensor)):
@@ -73,13 +73,13 @@ def _joined(targets: Sequence[Mapping[str, Any]]) -> Targets:
                 )
             labels.append(own_labels)
             boxes.append(own_boxes)
-            most = count if count > most else most
+            max_count = count if count > max_count else max_count
         starts.append(starts[-1] + count)
     all_labels = torch.cat(labels) if labels else torch.empty(0, dtype=torch.int64, device="cpu")
     all_boxes = torch.cat(boxes) if boxes else torch.empty((0, 4), device="cpu")
     check_integers("labels", all_labels)
     check_real("boxes", all_boxes)
-    return Targets(all_labels, all_boxes, most, np.array(starts, np.int64))
+    return Targets(all_labels, all_boxes, max_count, np.array(starts, np.int64))
 
 
 def _cause(status: core.Status, logits: Tensor, boxes: Tensor, target: Mapping[str, Any]) -> str:

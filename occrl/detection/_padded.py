@@ -22,9 +22,9 @@ def match_padded(
     if not isinstance(counts, Tensor):
         counts = torch.tensor(counts, device="cpu")
     tensors = logits, boxes, labels, target_boxes, counts
-    _check(*tensors, groups)
     if not needs_dispatch(*tensors):
         return _match(logits, boxes, labels, target_boxes, counts, groups, *costs)
+    _check(*tensors, groups)
     return _op(
         logits.detach(), boxes.detach(), labels, target_boxes.detach(), counts, groups, *costs
     )
@@ -65,30 +65,14 @@ def _match(
     alpha: float,
     gamma: float,
 ) -> Tensor:
+    _check(logits, boxes, labels, target_boxes, counts, groups)
     costs = Costs(class_cost, bbox_cost, giou_cost, focal, alpha, gamma).checked()
     targets = Targets(labels, target_boxes, labels.shape[1], counts=counts)
     result, _ = match(logits, boxes, targets, groups, costs, core.OnInvalid.avoid, wait=False)
     return result if isinstance(result, Tensor) else torch.as_tensor(result, device=logits.device)
 
 
-@torch.library.custom_op("occrl::detr_match", mutates_args=())
-def _op(
-    logits: Tensor,
-    boxes: Tensor,
-    labels: Tensor,
-    target_boxes: Tensor,
-    counts: Tensor,
-    groups: int,
-    class_cost: float,
-    bbox_cost: float,
-    giou_cost: float,
-    focal: bool,
-    alpha: float,
-    gamma: float,
-) -> Tensor:
-    arguments = logits, boxes, labels, target_boxes, counts, groups
-    _check(*arguments)
-    return _match(*arguments, class_cost, bbox_cost, giou_cost, focal, alpha, gamma)
+_op = torch.library.custom_op("occrl::detr_match", _match, mutates_args=())
 
 
 @_op.register_fake

@@ -2,6 +2,6 @@
 
 from occrl.experiments._catalogue import EXPERIMENTS
 from occrl.experiments._reproduce import reproduce
-from occrl.runs import evaluate, load, train
+from occrl.runs import evaluate
 
-__all__ = ["evaluate", "load", "reproduce", "train"]
+__all__ = ["evaluate", "reproduce"]

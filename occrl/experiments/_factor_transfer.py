@@ -23,7 +23,7 @@ _OBJECTIVES: dict[str, Mapping[str, Any]] = {
     _PAPER: PAPER_OBJECTIVE,
     _OURS: {},
     _UNMATCHED: {"loss.counterparts": 0},
-    _MATHIEU: {"model.discriminator": "labels"},
+    _MATHIEU: {},
 }
 _MNIST_SEEDS = (0, 1, 2)
 _STYLE = {"Slant r": "slant_correlation", "Thickness r": "thickness_correlation"}
@@ -48,7 +48,9 @@ def _plan_transfer(data: Path | None) -> dict[tuple[str, str, int], Run]:
         *(("sprites", name, 0) for name in (_OURS, _UNMATCHED, _MATHIEU)),
     ]
     return {
-        (preset, name, seed): Run(preset, _OBJECTIVES[name], seed, folders[preset])
+        (preset, name, seed): Run(
+            preset + "-mathieu" * (name == _MATHIEU), _OBJECTIVES[name], seed, folders[preset]
+        )
         for preset, name, seed in keys
     }
 

@@ -72,7 +72,7 @@ def _ceiling_runs() -> dict[tuple[str, int], Run]:
 
 def _correlation_with_mean(objects: int) -> float:
     """The best that a guess blind to order can do on our scenes, whose objects avoid each other."""
-    scenes = Mechanisms(SceneConfig(objects=objects)).draw(5000, stream(Stream.FIGURES))
+    scenes = Mechanisms(SceneConfig(objects=objects)).sample(5000, stream(Stream.FIGURES))
     positions = scenes.before[..., :2]
     means = np.broadcast_to(positions.mean(axis=1, keepdims=True), positions.shape)
     return float(np.corrcoef(positions.ravel(), means.ravel())[0, 1])

@@ -4,19 +4,19 @@ import dataclasses
 import hashlib
 import json
 import os
-import sys
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from occrl.config import flatten, override, settings_of
+from occrl.config import flatten, idle_settings, override, settings_of
 from occrl.experiments._catalogue import EXPERIMENTS
 from occrl.experiments._experiment import Results, Run, Trained
-from occrl.io import write_atomically
+from occrl.io import LOGGER, write_atomically
 from occrl.runs import PathLike, resolve, train
-from occrl.training import RunFolder, TrainingInterrupted
+from occrl.training import RunFolder, TrainingInterrupted, TrainingWarning
 
 _TIME = "time.json"
 _QUICK_NOTE = "**Quick mode.** These runs are far too short for their scores to mean anything."
@@ -43,20 +43,28 @@ def reproduce(
         raise ValueError("reproduce trains in one process; start it without torchrun")
     experiment, out = EXPERIMENTS[name], Path(out).expanduser()
     plan = dict(experiment.plan(None if data is None else Path(data).expanduser()))
-    if quick:
-        for key, run in plan.items():
-            overrides = flatten(run.overrides) | flatten(experiment.quick(run))
-            plan[key] = dataclasses.replace(run, overrides=overrides)
+    for key, run in plan.items():
+        overrides = flatten(run.overrides) | flatten(experiment.quick(run) if quick else {})
+        plan[key] = _without_idle(dataclasses.replace(run, overrides=overrides))
     # Naming every folder first finds a bad setting before any time is spent.
     folders = {key: RunFolder(out / "runs" / folder_name(run)) for key, run in plan.items()}
     trained = {}
     for number, (key, run) in enumerate(plan.items(), 1):
-        print(f"{name}: run {number} of {len(plan)}, {folders[key].path}", file=sys.stderr)
+        LOGGER.warning("%s: run %d of %d, %s", name, number, len(plan), folders[key].path)
         trained[key] = finish(run, folders[key])
     records = {each.folder.name: _record(plan[key], each) for key, each in trained.items()}
     stem = f"{name}-quick" if quick else name
     heading = [f"# {experiment.title}", *([_QUICK_NOTE] if quick else [])]
     return _write(out, stem, heading, experiment.present(trained), records)
+
+
+def _without_idle(run: Run) -> Run:
+    """Runs share sets of overrides, of which some have no effect on a given one."""
+    config = _config(run)
+    if run.data and "data.path" in settings_of(config):
+        config = override(config, {"data.path": run.data})
+    kept = run.overrides.keys() - idle_settings(config).keys()
+    return dataclasses.replace(run, overrides={key: run.overrides[key] for key in sorted(kept)})
 
 
 def folder_name(run: Run) -> str:
@@ -71,7 +79,8 @@ def finish(run: Run, folder: RunFolder) -> Trained:
     # The report is the last thing that training writes.
     if not folder.report.exists():
         try:
-            with _timed(folder):
+            # Many of these runs are meant to fail, and their scores are shown anyway.
+            with _timed(folder), warnings.catch_warnings(action="ignore", category=TrainingWarning):
                 train(
                     run.preset,
                     data=run.data,

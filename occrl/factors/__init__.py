@@ -1,7 +1,9 @@
 """Disentangling a varying factor from a common one, from pairs of images (Szabó et al.)."""
 
+from collections.abc import Mapping
+
 from occrl.factors._ambiguity import Ambiguity, Frame, reference_ambiguity
-from occrl.factors._config import FactorsConfig, LossConfig, ModelConfig
+from occrl.factors._autoencoder import Features, SplitAutoencoder
 from occrl.factors._figures import draw_embedding, picture_png, sample_grid
 from occrl.factors._losses import (
     adversarial_loss,
@@ -11,22 +13,34 @@ from occrl.factors._losses import (
     swap_loss,
 )
 from occrl.factors._model import FactorEncoding, FactorModel
-from occrl.factors._presets import EQUATION_8_ON_RENDERINGS, FACTOR_PRESETS, PAPER_OBJECTIVE
-from occrl.factors._recipes import RECIPES
 from occrl.factors._report import BASELINES
 from occrl.factors._shortcut import shortcut_score
-from occrl.factors.networks._autoencoder import Features, SplitAutoencoder
-from occrl.factors.networks._discriminators import MatchingDiscriminator, StackedDiscriminator
+from occrl.factors.mathieu._method import MathieuConfig, MathieuMethod, like
+from occrl.factors.szabo._config import FactorsConfig, LossConfig, ModelConfig
+from occrl.factors.szabo._discriminators import MatchingDiscriminator, StackedDiscriminator
+from occrl.factors.szabo._method import FactorsMethod
+from occrl.factors.szabo._presets import EQUATION_8_ON_RENDERINGS, FACTOR_PRESETS, PAPER_OBJECTIVE
+from occrl.training import Method, RunConfig
+
+PRESETS: dict[type[Method], Mapping[str, RunConfig]] = {
+    FactorsMethod: FACTOR_PRESETS,
+    MathieuMethod: {
+        f"{name}-mathieu": like(x) for name, x in FACTOR_PRESETS.items() if "-" not in name
+    },
+}
 
 __all__ = [
     "Ambiguity",
     "FactorEncoding",
     "FactorModel",
     "FactorsConfig",
+    "FactorsMethod",
     "Features",
     "Frame",
     "LossConfig",
     "MatchingDiscriminator",
+    "MathieuConfig",
+    "MathieuMethod",
     "ModelConfig",
     "SplitAutoencoder",
     "StackedDiscriminator",

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from occrl.data import GroupedImages
-from occrl.factors.networks._autoencoder import Encoder, adam, to_tensor
+from occrl.factors._autoencoder import Encoder, adam, to_tensor
 from occrl.training import Stream, seeded_weights, stream
 
 _BATCH = 64

@@ -15,18 +15,18 @@ from occrl.metrics import chance_average_precision, mean_average_precision
 from occrl.training import Stream, stream
 
 _AT_ONCE = 64
-_MOST_FRAMES = 300
+_MAX_FRAMES = 300
 
 
 class Transfers(NamedTuple):
     """Images drawn from two rows of a data set each."""
 
-    drawn: np.ndarray
+    decoded: np.ndarray
     varying_from: np.ndarray
     common_from: np.ndarray
 
 
-def draw_transfers(
+def sample_transfers(
     model: FactorModel, data: GroupedImages, count: int, rng: np.random.Generator
 ) -> Transfers:
     rows = data.strangers(count, rng)
@@ -36,7 +36,7 @@ def draw_transfers(
 def score(model: FactorModel, data: Splits) -> dict[str, Any]:
     """Return every score that the data's labels allow. The pairs are the same for every seed."""
     test, config = data.test, model.config.eval
-    transfers = draw_transfers(model, test, config.pairs, stream(Stream.TEST))
+    transfers = sample_transfers(model, test, config.pairs, stream(Stream.TEST))
     metrics = {
         "shortcut": wrong_group_share(test, *transfers),
         "swap_error": swap_error(model, test, config.pairs, stream(Stream.TEST, step=3)),
@@ -47,7 +47,7 @@ def score(model: FactorModel, data: Splits) -> dict[str, Any]:
         metrics["varying_correlation"] = varying_correlation(transfers, test)
         metrics["held_out"] = test is not data.train
     if model.config.data.handwritten:
-        metrics |= style_correlations(transfers.drawn, test.images[transfers.varying_from])
+        metrics |= style_correlations(transfers.decoded, test.images[transfers.varying_from])
     if test.views is not None:
         metrics |= target_errors(transfers, test)
     if data.turntable:
@@ -76,8 +76,8 @@ def varying_correlation(transfers: Transfers, data: GroupedImages) -> float:
         return data.images[data.members[group][:_AT_ONCE]].mean(axis=0, dtype=np.float32)
 
     products = np.zeros((2, 2))
-    for drawn, source, other in zip(*transfers, strict=True):
-        both = drawn - mean(data.groups[other]), data.images[source] - mean(data.groups[source])
+    for decoded, source, other in zip(*transfers, strict=True):
+        both = decoded - mean(data.groups[other]), data.images[source] - mean(data.groups[source])
         departures = np.reshape(both, (2, -1))
         products += departures @ departures.T
     return float(products[0, 1] / np.sqrt(products.diagonal().prod())) if products.all() else 0.0
@@ -97,7 +97,7 @@ def _accuracy(transfers: Transfers, data: Splits, steps: int) -> dict[str, float
     parts = np.split(held_out, range(_AT_ONCE, len(held_out), _AT_ONCE))
     seen = np.concatenate([classify(test.images[part]) for part in parts])
     return {
-        "transfer_accuracy": float(np.mean(classify(transfers.drawn) == wanted)),
+        "transfer_accuracy": float(np.mean(classify(transfers.decoded) == wanted)),
         "real_accuracy": float(np.mean(seen == test.groups[held_out])),
     }
 
@@ -122,9 +122,9 @@ def _retrieval(model: FactorModel, test: GroupedImages) -> dict[str, Any]:
     return {"map": table}
 
 
-def style_correlations(drawn: np.ndarray, sources: np.ndarray) -> dict[str, float]:
+def style_correlations(decoded: np.ndarray, sources: np.ndarray) -> dict[str, float]:
     """Return how closely slant and stroke thickness follow those of `sources`."""
-    pairs = zip(("slant", "thickness"), _style(drawn), _style(sources), strict=True)
+    pairs = zip(("slant", "thickness"), _style(decoded), _style(sources), strict=True)
     return {
         f"{name}_correlation": float(np.corrcoef(a, b)[0, 1]) if np.ptp(a) * np.ptp(b) else 0.0
         for name, a, b in pairs
@@ -164,7 +164,7 @@ def target_errors(transfers: Transfers, data: GroupedImages) -> dict[str, Any]:
         return np.stack([data.images[rows].mean(axis=0, dtype=np.float32) for rows in sets])
 
     return {
-        "target_error": error(transfers.drawn, np.arange(len(targets))),
+        "target_error": error(transfers.decoded, np.arange(len(targets))),
         "baseline_errors": {
             "copy_varying": error(data.images, transfers.varying_from),
             "copy_common": error(data.images, transfers.common_from),
@@ -176,9 +176,9 @@ def target_errors(transfers: Transfers, data: GroupedImages) -> dict[str, Any]:
 
 def ambiguity(model: FactorModel, data: GroupedImages) -> Ambiguity:
     """Compare the frames of the first few hundred identities."""
-    rows = np.stack(data.members[:_MOST_FRAMES])
+    rows = np.stack(data.members[:_MAX_FRAMES])
     varying = model.encode(data.images[rows.ravel()]).varying
-    return reference_ambiguity(varying.reshape(*rows.shape, -1), data.names[:_MOST_FRAMES])
+    return reference_ambiguity(varying.reshape(*rows.shape, -1), data.names[:_MAX_FRAMES])
 
 
 def _as_json(found: Ambiguity) -> dict[str, Any]:

@@ -10,34 +10,10 @@ from PIL import Image
 from occrl.data import GroupedImages
 from occrl.factors._evaluation import ranked_rows
 from occrl.factors._model import FactorModel
-from occrl.io import Images, read_images
 from occrl.training import Stream, stream
 
 _SHOWN = 10
 _POINTS = 600
-_TILE = 64
-_PAPER, _INPUTS = (255, 255, 255), (29, 95, 191)
-
-
-def transfer_grid(model: FactorModel, varying_from: Images, common_from: Images) -> np.ndarray:
-    """Draw every combination, with the sources of the varying factor in the left column and
-    those of the common factor in the top row. The result is one RGB image."""
-    size = model.module.image_size
-    left, top = (
-        read_images(each, size, model.config.data.background)[0]
-        for each in (varying_from, common_from)
-    )
-    tiles = np.full((len(left) + 1, len(top) + 1, size, size, 3), 255, np.uint8)
-    tiles[0, 1:], tiles[1:, 0] = top, left
-    for row, source in zip(tiles[1:], left, strict=True):
-        row[1:] = model.transfer(source[None], top)
-    zoom = max(_TILE // size, 1)
-    tiles = tiles.repeat(zoom, axis=2).repeat(zoom, axis=3)
-    side = size * zoom + 4
-    framed = np.full((*tiles.shape[:2], side, side, 3), _PAPER, np.uint8)
-    framed[0, 1:] = framed[1:, 0] = _INPUTS
-    framed[:, :, 2:-2, 2:-2] = tiles
-    return framed.swapaxes(1, 2).reshape(len(tiles) * side, -1, 3)
 
 
 def shown_groups(data: GroupedImages, rng: np.random.Generator) -> np.ndarray:
@@ -48,8 +24,8 @@ def sample_grid(model: FactorModel, data: GroupedImages, rows: int = 8) -> np.nd
     """Return the grid for random images, which are the same for every model."""
     rng = stream(Stream.FIGURES)
     groups = shown_groups(data, rng)
-    left = data.draw(np.resize(rng.permutation(groups), rows), rng)
-    return transfer_grid(model, data.images[left], data.images[data.draw(groups, rng)])
+    left = data.sample(np.resize(rng.permutation(groups), rows), rng)
+    return model.transfer_grid(data.images[left], data.images[data.sample(groups, rng)])
 
 
 def picture_png(picture: np.ndarray) -> bytes:

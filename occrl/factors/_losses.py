@@ -5,15 +5,15 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from occrl.factors.networks._autoencoder import Features
+from occrl.factors._autoencoder import Features
 
 EPSILON = 1e-12
 """The ε of section 3.4, which gives each logarithm a least value."""
 
 
-def squared_error(drawn: Tensor, images: Tensor) -> Tensor:
+def squared_error(decoded: Tensor, images: Tensor) -> Tensor:
     """|x - y|², summed over an image's values and averaged over the batch."""
-    return nn.functional.mse_loss(drawn, images, reduction="sum") / len(images)
+    return nn.functional.mse_loss(decoded, images, reduction="sum") / len(images)
 
 
 def swap_loss(
@@ -30,11 +30,11 @@ def swap_loss(
         first, second: images that share their common factor, row by row.
         of_first, of_second: their features.
     """
-    drawn = decode(
+    decoded = decode(
         torch.cat([of_first.varying, of_second.varying]),
         torch.cat([of_second.common, of_first.common]),
     )
-    return 2 * squared_error(drawn, torch.cat([first, second]))
+    return 2 * squared_error(decoded, torch.cat([first, second]))
 
 
 def _mean_log(logits: Tensor) -> Tensor:
@@ -79,8 +79,3 @@ def leak(first: Tensor, second: Tensor) -> Tensor:
     The rows of `first` and `second` are a group's, so their covariance is an unbiased estimate.
     """
     return ((first - first.mean(dim=0)) * second).sum() / (len(first) - 1)
-
-
-def prior_divergence(mean: Tensor, log_variance: Tensor) -> Tensor:
-    """The KL divergence of a diagonal Gaussian from the standard one, averaged over the batch."""
-    return (mean.square() + log_variance.exp() - log_variance - 1).sum(dim=1).mean() / 2

@@ -1,6 +1,9 @@
-"""The method of split features, in the form that the training loop takes."""
+"""What the two methods of split features share: their data, their batches and their scores."""
 
 import dataclasses
+from abc import abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -8,47 +11,48 @@ from torch import Tensor, nn
 
 from occrl.config import override
 from occrl.data import load_splits
-from occrl.factors._config import FactorsConfig
-from occrl.factors._counterparts import Counterparts
-from occrl.factors._evaluation import draw_transfers, swap_error, target_errors
+from occrl.factors._autoencoder import SplitAutoencoder, adam, centre_on, from_bytes
+from occrl.factors._evaluation import sample_transfers, score, swap_error, target_errors
 from occrl.factors._model import FactorModel
-from occrl.factors._objectives import Terms, draw_pairs, draw_triplets, mathieu_step, pair_step
+from occrl.factors._report import diagnose, report
 from occrl.factors._shortcut import wrong_group_share
-from occrl.factors.networks._autoencoder import SplitAutoencoder, adam, centre_on
-from occrl.factors.networks._discriminators import (
-    LabelDiscriminator,
-    MatchingDiscriminator,
-    StackedDiscriminator,
-)
 from occrl.io import InMemory
-from occrl.training import Batch, Stream, Update, seeded_weights, stream
+from occrl.report import Report
+from occrl.training import Method, Stream, seeded_weights, stream
 
 _CALIBRATION_IMAGES = 1000
 _VALIDATION_PAIRS = 200
 
 
-def untrained_model(config: FactorsConfig) -> FactorModel:
-    with seeded_weights(config.seed):
-        network = SplitAutoencoder(
-            config.model, channels=config.data.channels, image_size=config.data.image_size
-        )
-    return FactorModel(network, config)
+class Pairs(NamedTuple):
+    """x₁ and x₂ of equation 5, and the group that each pair is from."""
+
+    first: Tensor
+    second: Tensor
+    groups: Tensor
+
+    @classmethod
+    def of(cls, sampled: Mapping[str, Tensor]) -> "Pairs":
+        return cls(from_bytes(sampled["first"]), from_bytes(sampled["second"]), sampled["groups"])
 
 
-def _total_variance(images: np.ndarray) -> float:
-    """The squared error of the mean image, to three digits."""
-    mean = images.mean(axis=0)
-    variance = np.mean([np.square(each - mean).sum() for each in images]) / 255**2
-    if variance == 0:
-        raise ValueError("the training images are all the same, so there is nothing to learn")
-    return float(f"{variance:.3g}")
+class AdversarialAutoencoding(Method):
+    """Trains a `SplitAutoencoder` against a discriminator. Each method adds its own objective.
 
+    Args:
+        network: is called as `SplitAutoencoder` is, and so can give that parts of your own.
+    """
 
-class FactorsMethod:
-    """Trains a `SplitAutoencoder` against a discriminator. It is built untrained, from the seed."""
+    model: FactorModel
+    default_network: Callable[..., SplitAutoencoder] = SplitAutoencoder
 
     def __init__(
-        self, config: FactorsConfig, given: InMemory | None = None, *, scoring: bool = False
+        self,
+        config: Any,
+        given: InMemory | None = None,
+        *,
+        scoring: bool = False,
+        network: Callable[..., SplitAutoencoder] | None = None,
     ) -> None:
         found, self.data = load_splits(config.data, given, scoring=scoring)
         self.notes, images = self.data.notes, self.data.train.images
@@ -58,70 +62,63 @@ class FactorsMethod:
             "loss.scale": config.loss.scale or _total_variance(sample),
         }
         self.config = config = override(dataclasses.replace(config, data=found), blanks)
-        self.model = untrained_model(config)
+        self.model = self.untrained_model(config, network)
         # Another seed, or its first layers would start as copies of the encoder's.
         with seeded_weights(config.seed + 2**63):
-            self.critic = self._discriminator()
-        self.module = nn.ModuleDict(
+            self.critic = self.discriminator(channels=found.channels, image_size=found.image_size)
+        self._networks = nn.ModuleDict(
             {"autoencoder": self.model.module, "discriminator": self.critic}
         )
-        centre_on(self.module, sample)
-        self.counterparts = Counterparts(config.loss.counterparts * config.loss.counterparts_every)
-        self.module["counterparts"] = self.counterparts
+        centre_on(self._networks, sample)
 
-    def _discriminator(self) -> nn.Module:
-        model, data = self.config.model, self.config.data
-        shape = {"channels": data.channels, "image_size": data.image_size}
-        if model.discriminator == "labels":
-            return LabelDiscriminator(model, groups=len(self.data.train.names), **shape)
-        if model.discriminator == "stacked":
-            return StackedDiscriminator(model, **shape)
-        return MatchingDiscriminator(model, **shape)
+    @classmethod
+    def untrained_model(
+        cls, config: Any, network: Callable[..., SplitAutoencoder] | None = None, **_: Any
+    ) -> FactorModel:
+        shape = {"channels": config.data.channels, "image_size": config.data.image_size}
+        with seeded_weights(config.seed):
+            return FactorModel((network or cls.default_network)(config.model, **shape), config)
+
+    @abstractmethod
+    def discriminator(self, **shape: int) -> nn.Module:
+        """Build it, for images of these `channels` and this `image_size`."""
+
+    @property
+    def module(self) -> nn.ModuleDict:
+        return self._networks
 
     def optimizers(self) -> dict[str, torch.optim.Optimizer]:
         rate = self.config.train.learning_rate
         return {name: adam(self.module[name], rate) for name in ("autoencoder", "discriminator")}
 
-    def graph_obstacle(self, device: torch.device) -> str:
-        return ""
+    def sample_pairs(self, rng: np.random.Generator) -> dict[str, Tensor]:
+        """Return the fields of `Pairs`, with the images in uint8."""
+        rows = np.stack(self.data.train.pairs(self.config.train.batch_size, rng))
+        first, second = self.images(rows, rng)
+        groups = torch.from_numpy(self.data.train.groups[rows[0]])
+        return {"first": first, "second": second, "groups": groups}
 
-    def draw(self, index: int, rng: np.random.Generator) -> Batch:
-        def noise(rows: int) -> Tensor:
-            shape = rows, self.config.model.varying
-            return torch.from_numpy(rng.standard_normal(shape, np.float32))
+    def images(self, rows: np.ndarray, rng: np.random.Generator) -> list[Tensor]:
+        """Return a batch for each row of `rows`. Images in one column are recoloured alike."""
+        pixels = self.data.train.images[rows]
+        if self.config.data.recolour:
+            for column in pixels.swapaxes(0, 1):
+                column[:] = column[..., rng.permutation(column.shape[-1])]
+        return [torch.from_numpy(each.copy()) for each in pixels]
 
-        count, loss = self.config.train.batch_size, self.config.loss
-        mathieu = self.config.model.discriminator == "labels"
-        terms = Terms(loss.is_adversarial(index), loss.has_counterparts(index) and not mathieu)
-        tensors = draw_pairs(self.data.train, count, rng, recolour=self.config.data.recolour)
-        if terms.counterparts:
-            tensors |= self._triplets(index, rng)
-        tensors["noise"] = noise(count if mathieu else 2 * count)
-        if terms.counterparts:
-            tensors["counterpart_noise"] = noise(loss.counterparts)
-        if terms.adversarial and mathieu:
-            tensors["prior"] = noise(count)
-        elif terms.adversarial and loss.discriminator_noise > 0:
-            shape = 3, *tensors["first"].shape
-            tensors["pixel_noise"] = torch.from_numpy(rng.standard_normal(shape, np.float32))
-        return Batch(tensors, terms)
+    def noise(self, rows: int, rng: np.random.Generator) -> Tensor:
+        """Return standard normal values for so many varying features."""
+        return torch.from_numpy(rng.standard_normal((rows, self.config.model.varying), np.float32))
 
-    def _triplets(self, index: int, rng: np.random.Generator) -> dict[str, Tensor]:
-        data, loss = self.data.train, self.config.loss
-        if index % loss.counterparts_every == 0:
-            # The same pool in every process, since a checkpoint holds only the first one's.
-            shared = stream(Stream.CALIBRATION, self.config.seed, index)
-            self.counterparts.refresh(self.model.module, data, shared)
-        matched = self.counterparts.draw(loss.counterparts, rng)
-        return draw_triplets(data, matched, rng, recolour=self.config.data.recolour)
-
-    def step(self, batch: Batch, update: Update) -> dict[str, Tensor]:
-        objective = mathieu_step if self.config.model.discriminator == "labels" else pair_step
-        return objective(self.model.module, self.critic, self.config.loss, batch, update)
+    def fakes(self, varying: Tensor, common: Tensor) -> Tensor:
+        """Decode images for the discriminator to judge."""
+        fake = self.model.module.decode(varying, common)
+        # Its noisy gradient would speckle a plain background, so that stops at the clamp.
+        return torch.where((fake > 0) & (fake < 1), fake, fake.detach())
 
     def validate(self) -> dict[str, float]:
         data = self.data.validation
-        transfers = draw_transfers(self.model, data, _VALIDATION_PAIRS, stream(Stream.VALIDATION))
+        transfers = sample_transfers(self.model, data, _VALIDATION_PAIRS, stream(Stream.VALIDATION))
         scores = {
             "shortcut": wrong_group_share(data, *transfers),
             "swap_error": swap_error(
@@ -131,3 +128,25 @@ class FactorsMethod:
         if data.views is not None:
             scores["target_error"] = target_errors(transfers, data)["target_error"]
         return scores
+
+    def evaluate(self) -> dict[str, Any]:
+        scores = score(self.model, self.data)
+        return scores | {"warnings": diagnose(scores)}
+
+    def report(self, scores: Mapping[str, Any]) -> Report:
+        kind = type(self.critic).__name__.removesuffix("Discriminator").lower()
+        return report(self.model, self.data, scores, kind)
+
+
+def third_of_triplet(rows: Tensor) -> Tensor:
+    """x₃ of equation 5. Pairs are independent, so a neighbour's image serves, already encoded."""
+    return rows.roll(1, dims=0)
+
+
+def _total_variance(images: np.ndarray) -> float:
+    """The squared error of the mean image, to three digits."""
+    mean = images.mean(axis=0)
+    variance = np.mean([np.square(each - mean).sum() for each in images]) / 255**2
+    if variance == 0:
+        raise ValueError("the training images are all the same, so there is nothing to learn")
+    return float(f"{variance:.3g}")

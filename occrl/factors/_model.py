@@ -1,18 +1,21 @@
 """A trained model, on numpy arrays and image files."""
 
+import os
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from occrl.factors._config import FactorsConfig
-from occrl.factors.networks._autoencoder import SplitAutoencoder, to_tensor
-from occrl.io import Images, read_images
-from occrl.training import Export, in_batches
+from occrl.factors._autoencoder import SplitAutoencoder, to_tensor
+from occrl.factors._config import GroupsRunConfig
+from occrl.io import Images, Resizer, read_images
+from occrl.training import Columns, Model, in_batches
 
 _BATCH = 16
 _LUMA = (0.299, 0.587, 0.114)
+_TILE = 64
+_PAPER, _INPUTS = (255, 255, 255), (29, 95, 191)
 
 
 class FactorEncoding(NamedTuple):
@@ -23,23 +26,30 @@ class FactorEncoding(NamedTuple):
     common: np.ndarray
     """float32 `[N, model.common]`: what a group shares, such as identity or class."""
 
+    def arrays(self) -> Columns:
+        return self._asdict()
 
-class FactorModel:
-    """What `occrl.train` and `occrl.load` return for the method of split features.
+    def table(self, frames: np.ndarray) -> Columns:
+        parts = self._asdict().items()
+        return {f"{name}_{i}": x[:, None] for name, part in parts for i, x in enumerate(part.T)}
 
-    Images are uint8 `[N, H, W, C]`, grey `[N, H, W]`, or a list of paths or PIL images, and are
-    resized to the training size. Each image's result depends on that image alone.
 
-    Attributes:
-        module: the torch module. Move it to a GPU to work there.
-        config: the run's configuration.
+class FactorModel(Model):
+    """What `occrl.train` and `occrl.load` return for the methods of split features.
+
+    It takes images as `Model` does.
     """
 
-    def __init__(self, module: SplitAutoencoder, config: FactorsConfig) -> None:
-        self.module, self.config = module, config
+    module: SplitAutoencoder
 
-    def encode(self, images: Images, *, seed: int = 0) -> FactorEncoding:
-        """Return the features. Nothing is random: `seed` is there to match `ObjectModel`."""
+    def __init__(self, module: SplitAutoencoder, config: GroupsRunConfig) -> None:
+        super().__init__(module, config, module.image_size)
+
+    def resizer(self) -> Resizer:
+        return Resizer(self.image_size, self.config.data.background, self.config.data.levels)
+
+    def encode(self, images: Images | os.PathLike[str]) -> FactorEncoding:
+        """Return the two features."""
         return self._encode(self._read(images)[0])
 
     def transfer(self, varying_from: Images, common_from: Images) -> np.ndarray:
@@ -65,29 +75,38 @@ class FactorModel:
         ]
         layout = max(layouts, default=() if self.module.channels == 1 else (3,))
         size = size if size == other_size else (self.module.image_size,) * 2
-        drawn = self._decode(varying, common, size, 1 if layout < (3,) else 3)
+        decoded = self._decode(varying, common, size, 1 if layout < (3,) else 3)
         if layout == (4,):
-            return np.pad(drawn, [(0, 0), (0, 0), (0, 0), (0, 1)], constant_values=255)
-        return drawn if layout else drawn[..., 0]
+            return np.pad(decoded, [(0, 0), (0, 0), (0, 0), (0, 1)], constant_values=255)
+        return decoded if layout else decoded[..., 0]
 
-    def export(self) -> Export:
-        """Describe the model to `occrl encode`. This is not part of the public interface."""
-        return Export(
-            self.module.image_size,
-            lambda pixels, *_: self.encode(pixels)._asdict(),
-            background=self.config.data.background,
-        )
+    def transfer_grid(self, varying_from: Images, common_from: Images) -> np.ndarray:
+        """Draw every combination, with the sources of the varying factor in the left column and
+        those of the common factor in the top row. The result is one RGB image."""
+        size = self.image_size
+        left, top = (read_images(each, self.resizer())[0] for each in (varying_from, common_from))
+        tiles = np.full((len(left) + 1, len(top) + 1, size, size, 3), 255, np.uint8)
+        tiles[0, 1:], tiles[1:, 0] = top, left
+        for row, source in zip(tiles[1:], left, strict=True):
+            row[1:] = self.transfer(source[None], top)
+        zoom = max(_TILE // size, 1)
+        tiles = tiles.repeat(zoom, axis=2).repeat(zoom, axis=3)
+        side = size * zoom + 4
+        framed = np.full((*tiles.shape[:2], side, side, 3), _PAPER, np.uint8)
+        framed[0, 1:] = framed[1:, 0] = _INPUTS
+        framed[:, :, 2:-2, 2:-2] = tiles
+        return framed.swapaxes(1, 2).reshape(len(tiles) * side, -1, 3)
 
-    def _read(self, images: Images) -> tuple[np.ndarray, tuple[int, int]]:
+    def _read(self, images: Images | os.PathLike[str]) -> tuple[np.ndarray, tuple[int, int]]:
         size = self.module.image_size
         ready = (np.uint8, (size, size, self.module.channels))
         if isinstance(images, np.ndarray) and (images.dtype, images.shape[1:]) == ready:
             return images, (size, size)
-        return read_images(images, size, self.config.data.background)
+        return read_images(images, self.resizer())
 
     def _encode(self, pixels: np.ndarray) -> FactorEncoding:
         def both(batch: np.ndarray) -> Tensor:
-            images = _with_channels(to_tensor(batch, self._device), self.module.channels)
+            images = _with_channels(to_tensor(batch, self.device), self.module.channels)
             return torch.cat(self.module.encode(images), dim=1)
 
         features = in_batches(both, pixels, _BATCH)
@@ -96,17 +115,13 @@ class FactorModel:
     def _decode(
         self, varying: np.ndarray, common: np.ndarray, size: tuple[int, int], channels: int
     ) -> np.ndarray:
-        def draw(batch: np.ndarray) -> Tensor:
-            images = self.module.decoder(torch.from_numpy(batch).to(self._device))
+        def decode(batch: np.ndarray) -> Tensor:
+            images = self.module.decoder(torch.from_numpy(batch).to(self.device))
             if images.shape[2:] != size:
                 images = nn.functional.interpolate(images, size, mode="bilinear", antialias=True)
             return _with_channels(images, channels).mul(255).round().byte().permute(0, 2, 3, 1)
 
-        return in_batches(draw, np.concatenate([varying, common], axis=1), _BATCH)
-
-    @property
-    def _device(self) -> torch.device:
-        return next(self.module.parameters()).device
+        return in_batches(decode, np.concatenate([varying, common], axis=1), _BATCH)
 
 
 def _with_channels(images: Tensor, channels: int) -> Tensor:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from occrl.data import Splits
-from occrl.factors._evaluation import ambiguity, score
+from occrl.factors._evaluation import ambiguity
 from occrl.factors._figures import (
     draw_embedding,
     draw_matches,
@@ -12,7 +12,6 @@ from occrl.factors._figures import (
     sample_grid,
     shown_groups,
 )
-from occrl.factors._method import FactorsMethod
 from occrl.factors._model import FactorModel
 from occrl.report import Headline, Report, Section, panels, to_png
 from occrl.training import Stream, stream
@@ -22,7 +21,7 @@ _BAD_AMBIGUITY = 0.1
 _BAD_AGREEMENT = 0.5
 _BAD_STYLE = 0.3
 _BAD_VARYING = 0.1
-_MOST_OFFENDERS = 50
+_MAX_OFFENDERS = 50
 _AMBIGUITIES = {"ambiguity": "test", "training_ambiguity": "training"}
 BASELINES = {
     "copy_varying": "Copy the varying image",
@@ -32,15 +31,9 @@ BASELINES = {
 }
 
 
-def evaluate(method: FactorsMethod) -> dict[str, Any]:
-    """Score the model on the test images."""
-    return score(method.model, method.data)
-
-
-def review(method: FactorsMethod) -> tuple[dict[str, Any], Report]:
-    """Return what `evaluate` does, and the report that goes with it."""
-    metrics, config, data = evaluate(method), method.config, method.data
-    adversary = f"the {config.model.discriminator} discriminator"
+def report(model: FactorModel, data: Splits, metrics: Mapping[str, Any], critic: str) -> Report:
+    """Show the scores, and pictures of the test images. `critic` is the kind of discriminator."""
+    config, adversary = model.config, f"the {critic} discriminator"
     new_groups = set(data.test.names).isdisjoint(data.train.names)
     summary = (
         f"Features of {config.model.varying} varying and {config.model.common} common dimensions, "
@@ -55,16 +48,16 @@ def review(method: FactorsMethod) -> tuple[dict[str, Any], Report]:
             "Attribute transfer",
             "Each image takes its varying factor from the left column and its common factor from "
             "the top row. Under the shortcut, each row repeats its first image.",
-            png=picture_png(sample_grid(method.model, data.test)),
+            png=picture_png(sample_grid(model, data.test)),
         ),
-        _features_section(method.model, data, metrics),
+        _features_section(model, data, metrics),
         _held_out_section(data, metrics),
     ]
     if "target_error" in metrics:
         sections.append(_errors_section(metrics))
     if data.turntable:
-        sections.append(_ambiguity_section(method.model, data, metrics))
-    return metrics, Report(summary, _headlines(metrics), warnings(metrics), sections)
+        sections.append(_ambiguity_section(model, data, metrics))
+    return Report(summary, _headlines(metrics), sections)
 
 
 def _headlines(metrics: Mapping[str, Any]) -> list[Headline]:
@@ -90,7 +83,8 @@ def _headlines(metrics: Mapping[str, Any]) -> list[Headline]:
     return headlines
 
 
-def warnings(metrics: Mapping[str, Any]) -> list[str]:
+def diagnose(metrics: Mapping[str, Any]) -> list[str]:
+    """Say what the model has failed to learn, and what to try."""
     found = []
     if metrics["shortcut"] > _BAD_SHORTCUT:
         found.append(
@@ -185,7 +179,7 @@ def _ambiguity_section(model: FactorModel, data: Splits, metrics: Mapping[str, A
                 f"{frame.fit:.0%}",
                 f"{frame.agreement:.0%}",
             ]
-            for frame in found.offenders[:_MOST_OFFENDERS]
+            for frame in found.offenders[:_MAX_OFFENDERS]
         ]
     text = (
         "Each row is an identity, and a view's colour is the azimuth of the other identities that "

@@ -39,27 +39,27 @@ def shortcut_score(
         raise ValueError(f"pairs must be at least 1, got {pairs}")
     data = GroupedImages.from_labels(np.asarray(images), groups)
     varying_from, common_from = data.strangers(pairs, stream(Stream.TEST, seed))
-    drawn = transfer(data.images[varying_from], data.images[common_from])
-    return wrong_group_share(data, drawn, varying_from, common_from)
+    decoded = transfer(data.images[varying_from], data.images[common_from])
+    return wrong_group_share(data, decoded, varying_from, common_from)
 
 
 def wrong_group_share(
-    data: GroupedImages, drawn: np.ndarray, varying_from: np.ndarray, common_from: np.ndarray
+    data: GroupedImages, decoded: np.ndarray, varying_from: np.ndarray, common_from: np.ndarray
 ) -> float:
-    """Return `shortcut_score` for transfers that are already drawn, from these rows of `data`."""
+    """Return `shortcut_score` for transfers that are already decoded, from these rows of `data`."""
     wrong, right = (
-        _distance_to_group(drawn, data, data.groups[rows]) for rows in (varying_from, common_from)
+        _distance_to_group(decoded, data, data.groups[rows]) for rows in (varying_from, common_from)
     )
     return float(np.mean(np.sign(right - wrong) + 1) / 2)
 
 
-def _distance_to_group(drawn: np.ndarray, data: GroupedImages, groups: np.ndarray) -> np.ndarray:
+def _distance_to_group(decoded: np.ndarray, data: GroupedImages, groups: np.ndarray) -> np.ndarray:
     """The squared distance of each image to the nearest one of its entry in `groups`."""
-    nearest = np.full(len(drawn), np.inf)
+    nearest = np.full(len(decoded), np.inf)
     for group in np.unique(groups):
         rows = np.flatnonzero(groups == group)
         # Whole numbers this small are exact in float64, so equal distances tie.
-        ours = drawn[rows].reshape(len(rows), -1).astype(np.float64)
+        ours = decoded[rows].reshape(len(rows), -1).astype(np.float64)
         members, count = data.members[group], max(_VALUES_AT_ONCE // ours.shape[1], 1)
         for part in np.split(members, range(count, len(members), count)):
             real = data.images[part].reshape(len(part), -1).astype(np.float64)

@@ -1,21 +1,22 @@
-"""Images, videos, arrays and atomic writes. It is internal, and knows no method."""
+"""Images, recordings, arrays and atomic writes. It is internal, and knows no method."""
 
-from occrl.io._arrays import MOST_BYTES, read_npz, write_npz
-from occrl.io._atomic import replacing, write_atomically
+from occrl.io._arrays import read_npz, require_room, write_npz
+from occrl.io._atomic import remove_partial_files, replacing, write_atomically
 from occrl.io._decoding import decode_texture
 from occrl.io._extras import MissingExtraError, require
+from occrl.io._folders import Folders
 from occrl.io._images import (
     Images,
     Picture,
+    Resizer,
     as_array,
     check_batch,
-    open_image,
-    read_each,
-    read_images,
-    read_in_batches,
+    open_picture,
     resized,
     shared_shape,
 )
+from occrl.io._levels import FULL_RANGE, parse_levels
+from occrl.io._notes import LOGGER, note
 from occrl.io._reading import (
     ImageReader,
     InMemory,
@@ -25,8 +26,7 @@ from occrl.io._reading import (
     existing,
     items_of,
 )
-from occrl.io._sources import Folders, images_at
+from occrl.io._recording import Recording, read_images
 from occrl.io._store import Pixels, Store, StoredImages, stored
-from occrl.io._video import frames_at, in_frame_order, is_video
 
 __all__: list[str] = []

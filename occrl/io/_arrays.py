@@ -11,7 +11,7 @@ import numpy as np
 
 from occrl.io._store import Store
 
-MOST_BYTES = 8 * 2**30
+MAX_BYTES = 8 * 2**30
 
 
 def read_npz(
@@ -54,6 +54,15 @@ def write_npz(file: IO[bytes], arrays: Mapping[str, np.ndarray | Store]) -> None
                     member.write(values[row].tobytes())
 
 
+def require_room(count: int, size: tuple[int, int], remedy: str) -> None:
+    """Refuse to make so many masks of float32 that their array could not be read back."""
+    if (needed := 4 * count * math.prod(size)) > MAX_BYTES:
+        raise ValueError(
+            f"the masks would take {needed / 2**30:,.1f} GiB, over the limit of "
+            f"{MAX_BYTES >> 30}; pass {remedy}, or fewer images"
+        )
+
+
 def _read(file: IO[bytes], name: str) -> np.ndarray:
     npy = np.lib.format
     try:
@@ -64,9 +73,9 @@ def _read(file: IO[bytes], name: str) -> np.ndarray:
                 "it holds Python objects, which could run code; save numbers, or text made with "
                 "astype(str)"
             )
-        if math.prod(shape) * dtype.itemsize > MOST_BYTES:
+        if math.prod(shape) * dtype.itemsize > MAX_BYTES:
             raise ValueError(
-                f"{list(shape)} is over the limit of {MOST_BYTES >> 30} GiB for an array; image "
+                f"{list(shape)} is over the limit of {MAX_BYTES >> 30} GiB for an array; image "
                 "files have no such limit"
             )
         file.seek(0)

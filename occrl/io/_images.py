@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -9,54 +10,107 @@ from typing import Any, TypeAlias
 import numpy as np
 from PIL import Image
 
-from occrl.io._decoding import decode_picture, from_floats, upright
+from occrl.io._decoding import decode_picture, upright
+from occrl.io._levels import FULL_RANGE, DeepImage, from_floats, parse_levels, scaled
+from occrl.io._pictures import Decoded, decoding, from_channels
 
-Picture: TypeAlias = str | os.PathLike[str] | Image.Image | np.ndarray
+Picture: TypeAlias = str | os.PathLike[str] | Image.Image | np.ndarray | DeepImage
 Images: TypeAlias = np.ndarray | Sequence[Picture]
 
 _AT_ONCE = 48
+# Of 255. A camera's 12 bits, taken for 16, reach 15.
+_FAINT = 16
 
 
-def read_images(
-    images: Images, size: int, background: str = "white"
-) -> tuple[np.ndarray, tuple[int, int]]:
-    """Return RGB uint8 `[N, size, size, 3]`, and the height and width that results should have.
+class Resizer:
+    """Brings images to RGB uint8 `[size, size, 3]`, as a run's training did.
 
-    Those are the images' own if all agree, and otherwise `size`. `background` fills transparency.
+    Args:
+        background: fills transparency.
+        levels: the run's `data.levels`, which scale images of more than 8 bits.
     """
-    pixels, shapes = read_each(images, size, background)
-    return pixels, shared_shape(shapes, size)
+
+    def __init__(self, size: int, background: str = "white", levels: str = "") -> None:
+        self.size, self.background, self.levels = size, background, levels
+        self._deep_range, self._scaled_range = _Range(), _Range()
+
+    def read(self, images: Images) -> tuple[np.ndarray, np.ndarray]:
+        """Return `[N, size, size, 3]`, and each image's own height and width, `[N, 2]`."""
+        check_batch(images)
+        pixels = np.empty((len(images), self.size, self.size, 3), np.uint8)
+        shapes = np.empty((len(images), 2), int)
+        for index, item in enumerate(images):
+            pixels[index], shapes[index] = self._read_one(index, item)
+        self.require_visible()
+        return pixels, shapes
+
+    def batches(self, images: Iterable[Picture]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yield the same for a few images at a time. Only one is held at full size."""
+        each = itertools.starmap(self._read_one, enumerate(images))
+        while batch := list(itertools.islice(each, _AT_ONCE)):
+            pixels, shapes = map(np.stack, zip(*batch, strict=True))
+            yield pixels, shapes
+        self.require_visible()
+
+    def _read_one(self, index: int, item: Picture) -> tuple[np.ndarray, tuple[int, int]]:
+        name = os.fspath(item) if isinstance(item, str | os.PathLike) else f"image {index}"
+        picture = open_picture(item, name)
+        return self.resize(picture, name), picture.size[::-1]
+
+    def resize(self, picture: Decoded, name: str) -> np.ndarray:
+        if not isinstance(picture, DeepImage):
+            return resized(self.opaque(picture, name), self.size)
+        if levels := parse_levels(self.levels):
+            pixels = scaled(picture.resized(self.size)[0], *levels)
+        else:
+            pixels = resized(self.opaque(picture, name), self.size)
+        self._deep_range.include(picture.values)
+        self._scaled_range.include(pixels)
+        return np.broadcast_to(pixels, (self.size, self.size, 3))
+
+    def opaque(self, picture: Decoded, name: str) -> Image.Image:
+        """Return the picture in RGB at its own size."""
+        if isinstance(picture, DeepImage):
+            levels = parse_levels(self.levels)
+            values = scaled(picture.values, *levels) if levels else picture.over_full_range(name)
+            picture = Image.fromarray(values[..., 0] if values.shape[2] == 1 else values)
+        if picture.mode in ("RGBA", "LA"):
+            behind = Image.new("RGBA", picture.size, self.background)
+            picture = Image.alpha_composite(behind, picture.convert("RGBA"))
+        return picture.convert("RGB")
+
+    def require_visible(self) -> None:
+        """Refuse deep images if the run's levels have left next to nothing of them."""
+        deep, pixels = self._deep_range, self._scaled_range
+        if deep.high <= deep.low or pixels.high - pixels.low >= _FAINT:
+            return
+        # A frame that shows only the background is faint, but lies between the levels.
+        levels = parse_levels(self.levels)
+        if levels and deep.low < levels[1] and levels[0] < deep.high:
+            return
+        taken = f"data.levels = {self.levels}" if levels else "their full range"
+        message = (
+            f"the images run from {deep.low:g} to {deep.high:g}, and are nearly blank when scaled "
+            f"by {taken}, as this run does; bring them to the range of its training images"
+        )
+        if self.levels != FULL_RANGE or pixels.high == pixels.low:
+            raise ValueError(message)
+        # Such a run may have been trained on images that were as faint, though not on blank ones.
+        warnings.warn(message, stacklevel=2)
 
 
-def read_each(
-    images: Images, size: int, background: str = "white"
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the same pixels, and each image's own height and width, `[N, 2]`."""
-    check_batch(images)
-    pixels, shapes = (
-        np.empty((len(images), size, size, 3), np.uint8),
-        np.empty((len(images), 2), int),
-    )
-    for index, item in enumerate(images):
-        image = open_image(item, f"image {index}", background)
-        pixels[index], shapes[index] = resized(image, size), (image.height, image.width)
-    return pixels, shapes
+class _Range:
+    low, high = np.inf, -np.inf
+
+    def include(self, values: np.ndarray) -> None:
+        self.low = min(self.low, float(np.fmin.reduce(values, axis=None)))
+        self.high = max(self.high, float(np.fmax.reduce(values, axis=None)))
 
 
 def shared_shape(shapes: np.ndarray, size: int) -> tuple[int, int]:
     if len(shapes) and (shapes == shapes[0]).all():
         return int(shapes[0, 0]), int(shapes[0, 1])
     return size, size
-
-
-def read_in_batches(
-    images: Iterable[Picture], size: int, background: str = "white"
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Yield what `read_each` returns, for a few images at a time. Only one is held at full size."""
-    each = (read_each([image], size, background) for image in images)
-    while batch := list(itertools.islice(each, _AT_ONCE)):
-        pixels, shapes = map(np.concatenate, zip(*batch, strict=True))
-        yield pixels, shapes
 
 
 def check_batch(images: Images, name: str = "images") -> None:
@@ -73,24 +127,24 @@ def check_batch(images: Images, name: str = "images") -> None:
         raise ValueError(f"expected {name} [N, H, W, C] or [N, H, W], got {shape}")
     if images.ndim == 3 and shape[2] in (3, 4):
         raise ValueError(f"{name} {shape} looks like one colour image; pass image[None]")
-    if images.dtype != np.uint8:
-        raise ValueError(f"{name}: the array is {images.dtype}; expected uint8, from 0 to 255")
+    if not _holds_pixels(images):
+        raise ValueError(f"{name}: the array is {images.dtype}; expected uint8 or uint16")
 
 
-def open_image(item: Any, name: str, background: str = "white") -> Image.Image:
-    """Return a file, a PIL image, an array or a tensor upright, in RGB. `name` is for errors."""
+def _holds_pixels(array: np.ndarray) -> bool:
+    return array.dtype.kind == "u" and array.itemsize <= 2
+
+
+def open_picture(item: Any, name: str) -> Decoded:
+    """Take a file, a PIL image, an array or a tensor. `name` is for errors."""
+    if isinstance(item, DeepImage):
+        return item
     if isinstance(item, str | os.PathLike):
-        image = _read_file(item)
-    elif isinstance(item, Image.Image):
-        try:
-            image = upright(item)
-        except (OSError, ValueError) as error:
-            raise ValueError(f"cannot read {name}: {error}") from error
-    else:
-        image = _from_array(item, name)
-    if image.mode == "RGBA":
-        image = Image.alpha_composite(Image.new("RGBA", image.size, background), image)
-    return image.convert("RGB")
+        return decode_picture(Path(item))
+    if isinstance(item, Image.Image):
+        with decoding(name):
+            return upright(item)
+    return _from_array(item, name)
 
 
 def resized(image: Image.Image, size: int) -> np.ndarray:
@@ -98,19 +152,8 @@ def resized(image: Image.Image, size: int) -> np.ndarray:
     return np.asarray(image.resize((size, size), Image.Resampling.BILINEAR))
 
 
-def _read_file(path: str | os.PathLike[str]) -> Image.Image:
-    name = f"the image {os.fspath(path)}"
-    try:
-        with Path(path).open("rb") as file:
-            return decode_picture(file, name)
-    except FileNotFoundError:
-        raise FileNotFoundError(f"{name} does not exist") from None
-    except OSError as error:
-        raise ValueError(f"cannot read {name}: {error}") from None
-
-
-def _from_array(item: Any, name: str) -> Image.Image:
-    """Take `[H, W]`, `[H, W, C]` or torch's `[C, H, W]`, as uint8 or as floats from 0 to 1."""
+def _from_array(item: Any, name: str) -> Decoded:
+    """Take `[H, W]`, `[H, W, C]` or torch's `[C, H, W]`, as uint8, uint16 or floats up to 1."""
     array = as_array(item)
     if array.ndim == 3 and array.shape[0] in (1, 3, 4) and array.shape[2] not in (1, 3, 4):
         array = array.transpose(1, 2, 0)
@@ -118,9 +161,9 @@ def _from_array(item: Any, name: str) -> Image.Image:
         raise ValueError(f"{name} has shape {list(array.shape)}, not [H, W, C] or [C, H, W]")
     if array.dtype.kind == "f":
         array = from_floats(array, name)
-    if array.dtype != np.uint8:
-        raise ValueError(f"{name} is {array.dtype}; expected uint8, or floats from 0 to 1")
-    return Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array)
+    if not _holds_pixels(array):
+        raise ValueError(f"{name} is {array.dtype}; expected uint8, uint16, or floats from 0 to 1")
+    return from_channels(np.atleast_3d(array))
 
 
 def as_array(values: Any) -> np.ndarray:

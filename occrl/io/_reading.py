@@ -13,7 +13,8 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress
 from torch.utils.data import Dataset, IterableDataset
 
-from occrl.io._images import open_image, resized
+from occrl.io._images import Resizer, open_picture
+from occrl.io._levels import DeepImage, measured_levels, parse_levels, scaled
 from occrl.io._store import Store
 
 InMemory: TypeAlias = Dataset | Sequence[Any] | Mapping[str, Any]
@@ -21,17 +22,18 @@ InMemory: TypeAlias = Dataset | Sequence[Any] | Mapping[str, Any]
 
 Item = TypeVar("Item")
 
-MOST_ITEMS = 10_000_000
-_DARK = 32
+MAX_ITEMS = 10_000_000
 
 
 class ImageReader:
-    """Stores images at one size.
+    """Stores images at one size. Call `finish` after the last.
 
     Args:
         size: their side. 0 takes the first image's longer side, from `smallest` to `largest` and
             rounded up to a multiple of `step`.
         background: fills transparency.
+        levels: as in `data.levels`.
+        training: whether these are training images, from which empty levels are measured.
 
     Attributes:
         shapes: how many images had each height and width.
@@ -46,36 +48,69 @@ class ImageReader:
         largest: int = 64,
         step: int = 1,
         background: str = "white",
+        levels: str = "",
+        training: bool = False,
     ) -> None:
-        self._background, self._largest = background, largest
-        self.size, self._smallest, self._step = size, smallest, step
+        self._resizer = Resizer(size, background, levels)
+        self._smallest, self._largest, self._step = smallest, largest, step
+        self._training, self._measure, self._has_deep = training, training and not levels, False
+        # Deep images wait here for their levels, in a store for each number of channels.
+        self._deep: dict[int, tuple[Store, list[int]]] = {}
+        self._ranges: list[tuple[float, float]] = []
         self.shapes: Counter[tuple[int, int]] = Counter()
-        self.grey, self._brightest = True, 0
+        self.grey = True
         self.store: Store
+
+    @property
+    def size(self) -> int:
+        return self._resizer.size
+
+    @property
+    def levels(self) -> str:
+        return self._resizer.levels
 
     def add(self, item: Any, name: str) -> tuple[int, int]:
         """Store an image, and return its own height and width."""
-        image = open_image(item, name, self._background)
+        picture = open_picture(item, name)
         if not self.shapes:
-            fitted = min(max(*image.size, self._smallest), self._largest)
-            self.size = self.size or -(-fitted // self._step) * self._step
+            fitted = min(max(*picture.size, self._smallest), self._largest)
+            self._resizer.size = self.size or -(-fitted // self._step) * self._step
             self.store = Store((self.size, self.size, 3))
-        pixels = resized(image, self.size)
-        self.grey = self.grey and bool((pixels == pixels[..., :1]).all())
-        self._brightest = max(self._brightest, int(pixels.max()))
-        self.store.append(pixels)
-        self.shapes[image.height, image.width] += 1
-        return image.height, image.width
+        self._has_deep |= isinstance(picture, DeepImage)
+        if self._measure and isinstance(picture, DeepImage):
+            self._hold(picture)
+        else:
+            self._put(len(self.store), self._resizer.resize(picture, name))
+        width, height = picture.size
+        self.shapes[height, width] += 1
+        return height, width
 
-    @property
-    def notes(self) -> list[str]:
-        """What a user should hear of the images."""
-        if self._brightest >= _DARK:
-            return []
-        return [
-            f"the brightest pixel is {self._brightest} of 255; in 16-bit files white is 65,535, so "
-            "scale up those that use fewer bits"
-        ]
+    def finish(self) -> None:
+        """Scale the deep images, now that their range is known."""
+        self._resizer.require_visible()
+        if self._training and parse_levels(self.levels) and not self._has_deep:
+            raise ValueError("data.levels has no effect on images of 8 bits; leave it empty")
+        if self._ranges:
+            self._resizer.levels = measured_levels(self._ranges)
+        if levels := parse_levels(self.levels):
+            for store, rows in self._deep.values():
+                for index, row in enumerate(rows):
+                    self._put(row, scaled(store[index], *levels))
+        self._deep.clear()
+
+    def _hold(self, picture: DeepImage) -> None:
+        values, own_range = picture.resized(self.size)
+        if (channels := values.shape[2]) not in self._deep:
+            self._deep[channels] = Store(values.shape, np.float32), []
+        store, rows = self._deep[channels]
+        store.append(values)
+        rows.append(len(self.store))
+        self._ranges.append(own_range)
+        self.store.append(np.zeros(self.store.row_shape, np.uint8))
+
+    def _put(self, row: int, pixels: np.ndarray) -> None:
+        self.grey = self.grey and bool((pixels == pixels[..., :1]).all())
+        self.store[row] = np.broadcast_to(pixels, self.store.row_shape)
 
     @property
     def common_shape(self) -> tuple[int, int]:
@@ -130,8 +165,8 @@ def counted(items: Iterable[Item], action: str = "Reading") -> Iterator[Item]:
 
 
 def _require_few_enough(count: int) -> int:
-    if count > MOST_ITEMS:
-        raise ValueError(f"the data has over {MOST_ITEMS:,} items, which is the limit")
+    if count > MAX_ITEMS:
+        raise ValueError(f"the data has over {MAX_ITEMS:,} items, which is the limit")
     return count
 
 

@@ -28,17 +28,20 @@ class Store:
         return self._count
 
     def append(self, row: np.ndarray) -> None:
+        self[self._count] = row
+
+    def __setitem__(self, index: int, row: np.ndarray) -> None:
         rest = memoryview(np.asarray(row, self.dtype).reshape(self.row_shape).tobytes())
         try:
-            self._file.seek(self._count * self._row_bytes)
+            self._file.seek(index * self._row_bytes)
             while rest:
                 rest = rest[self._file.write(rest) :]
         except OSError as error:
             raise OSError(
-                f"cannot keep the resized images in {tempfile.gettempdir()} ({error.strerror}); "
+                f"cannot keep images and results in {tempfile.gettempdir()} ({error.strerror}); "
                 "name a larger folder in TMPDIR"
             ) from error
-        self._count += 1
+        self._count = max(self._count, index + 1)
 
     def __getitem__(self, rows: Any) -> np.ndarray:
         rows = np.asarray(rows)

@@ -1,74 +1,143 @@
-"""The frames of a video or of a folder, one at a time."""
+"""The frames of a video, one at a time, through FFmpeg."""
 
-import re
-import sys
-from collections.abc import Iterable, Iterator
+import contextlib
+import io
+import struct
+import warnings
+from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
 from PIL import Image
 
+from occrl.io._damage import Audit, DamageError, is_short_of_its_header, logged, require_sync_bytes
 from occrl.io._extras import require
-from occrl.io._sources import images_at
+from occrl.io._levels import DeepImage
+from occrl.io._pictures import Decoded, oriented
 
 _SUFFIXES = "3gp asf avi flv h264 m2ts m4v mjpeg mkv mov mp4 mpeg mpg mts mxf ogv ts webm wmv y4m"
 # The file is handed over open, and may name no other file or address, as a playlist would.
-_OPTIONS = {"protocol_whitelist": "none"}
-_SLACK_SECONDS = 0.25
+_OPTIONS = {"protocol_whitelist": "none", "no_resync_search": "1"}
+# From the signs of a display matrix's a, b, c and d to the orientation of EXIF.
+_ORIENTATIONS = {
+    (-1, 0, 0, 1): 2,
+    (-1, 0, 0, -1): 3,
+    (1, 0, 0, -1): 4,
+    (0, 1, 1, 0): 5,
+    (0, 1, -1, 0): 6,
+    (0, -1, -1, 0): 7,
+    (0, -1, 1, 0): 8,
+}
 
 
 def is_video(path: Path) -> bool:
     return path.suffix.lower()[1:] in _SUFFIXES.split() and not path.is_dir()
 
 
-def in_frame_order(files: Iterable[Path]) -> list[Path]:
-    """Sort numbers by their value, so that 2.png comes before 10.png."""
-
-    def key(path: Path) -> list[Any]:
-        return [int(x) if i % 2 else x for i, x in enumerate(re.split("([0-9]+)", str(path)))]
-
-    return sorted(files, key=key)
-
-
-def frames_at(path: Path) -> Iterable[Image.Image | Path]:
-    """Return a folder's images in the order of their names, or else a video's frames, upright."""
-    return in_frame_order(map(Path, images_at(path))) if path.is_dir() else _decoded(path)
-
-
-def _decoded(path: Path) -> Iterator[Image.Image]:
-    if not path.exists():
-        raise FileNotFoundError(f"{path} does not exist")
-    if not path.stat().st_size:
-        raise ValueError(f"the video {path} is empty")
-    av, count = require("av", "video"), 0
-    try:
-        with path.open("rb") as file, av.open(file, container_options=_OPTIONS) as container:
-            if not container.streams.video:
-                raise ValueError(f"{path} has no pictures, only sound or text")
-            for frame in _frames(av, container, path):
-                count += 1
-                yield frame.to_image().rotate(frame.rotation, expand=True)
-    except av.FFmpegError as error:
-        where = f"is damaged after {count:,} frames" if count else "is cut off, or is no video"
-        raise ValueError(f"{path} {where} ({error.strerror})") from None
-    if not count:
-        raise ValueError(f"the video {path} has no frames; it may be cut off")
-
-
-def _frames(av: Any, container: Any, path: Path) -> Iterator[Any]:
-    """A broken last packet ends the video. An earlier one would shift the frames' numbers."""
-    video, broken, end = container.streams.video[0], None, 0.0
-    for packet in container.demux():
-        if packet.pts is not None:
-            end = max(end, float((packet.pts + (packet.duration or 0)) * packet.time_base))
-        if packet.stream is not video:
-            continue
-        if broken and packet.size:
-            raise broken
+class _File(io.FileIO):
+    def seek(self, offset: int, whence: int = 0) -> int:
+        """A damaged index can point anywhere, and FFmpeg expects a number, not an exception."""
         try:
-            yield from packet.decode()
-        except av.InvalidDataError as error:
-            broken = error
-    stated = (container.duration or 0) / av.time_base
-    if broken or 0 < end < stated - _SLACK_SECONDS:
-        print(f"Warning: {path} is cut off after {end:.1f} s; its rest is lost", file=sys.stderr)
+            return super().seek(offset, whence)
+        except OSError:
+            return -1
+
+
+class Video:
+    """Frames are counted in the order in which they are shown, whatever their times."""
+
+    def __init__(self, path: Path) -> None:
+        if not path.stat().st_size:
+            raise ValueError(f"the video {path} is empty")
+        self._path, self._av = path, require("av", "video")
+        self._matrix: tuple[int, ...] | None = None
+        self._warned = False
+        with self._opened() as (container, _):
+            streams = container.streams.video
+            if not streams:
+                raise ValueError(f"{path} has no pictures, only sound or text")
+            self._index = streams[0].index
+            if len(streams) > 1:
+                # A cover or a thumbnail is a stream of one picture.
+                counts = Counter(
+                    each.stream.index for each in container.demux(streams) if each.size
+                )
+                self._index = max(streams, key=lambda each: counts[each.index] > 1).index
+            if container.streams[self._index].codec_context is None:
+                raise ValueError(f"{path} is damaged, or has a codec that FFmpeg does not know")
+
+    def stated_length(self) -> int:
+        """Return the number of frames without decoding any."""
+        with self._opened() as (container, _):
+            stream = container.streams[self._index]
+            return stream.frames or sum(each.size > 0 for each in container.demux(stream))
+
+    def frames(self) -> Iterator[Any]:
+        """Yield PyAV's frames. If any was lost before others, this ends with a `ValueError`."""
+        stated = self._stated_seconds()
+        with self._opened() as (container, complaints):
+            audit = Audit(self._av, container, container.streams[self._index], complaints, stated)
+            audit.cut_off = container.format.name == "avi" and is_short_of_its_header(self._path)
+            try:
+                if container.format.name == "mpegts":
+                    require_sync_bytes(self._path)
+                yield from audit.frames()
+            except DamageError as error:
+                raise ValueError(
+                    f"{self._path} is damaged {error}, so the numbers of its later frames are "
+                    "unknown; use an intact copy, or encode the video afresh and track that"
+                ) from None
+        if not audit.count:
+            raise ValueError(f"the video {self._path} has no frames; it may be cut off")
+        if audit.cut_off and not self._warned:
+            self._warned = True
+            message = f"{self._path} is cut off after {audit.count:,} frames; its rest is lost"
+            warnings.warn(message, stacklevel=2)
+
+    def picture(self, frame: Any) -> Decoded:
+        """Return a frame as FFmpeg shows it, at its full depth."""
+        if self._matrix is None:
+            stated = frame.side_data.get("DISPLAYMATRIX")
+            self._matrix = struct.unpack("2i4x2i16x", bytes(stated)) if stated else (1, 0, 0, 1)
+        orientation = _ORIENTATIONS.get(tuple(np.sign(self._matrix).tolist()), 1)
+        components = frame.format.components
+        if max(each.bits for each in components) > 8:
+            values = frame.to_ndarray(format="gray16le" if len(components) < 3 else "rgb48le")
+            return DeepImage(oriented(np.atleast_3d(values), orientation))
+        image = frame.to_image()
+        if all(self._matrix):
+            return image.rotate(frame.rotation)
+        return (
+            image if orientation == 1 else Image.fromarray(oriented(np.asarray(image), orientation))
+        )
+
+    def _stated_seconds(self) -> float:
+        """Return the length in the file's header, or 0."""
+        with self._opened() as (container, _):
+            name, seconds = container.format.name, (container.duration or 0) / self._av.time_base
+        if name == "asf":
+            # FFmpeg drops a length that the file is too short for, unless it cannot see its size.
+            with self._opened(seekable=False) as (container, _):
+                return (container.duration or 0) / self._av.time_base
+        # For most other formats, that is a guess from the last packets or from the bit rate.
+        return seconds if name.startswith(("matroska", "flv", "mxf")) else 0
+
+    @contextlib.contextmanager
+    def _opened(self, *, seekable: bool = True) -> Iterator[tuple[Any, list[str]]]:
+        """Also gives FFmpeg's complaints so far."""
+        try:
+            with _File(self._path) as file:
+                source = file if seekable else SimpleNamespace(read=file.read)
+                with logged(self._av, quiet_ones=True) as complaints:
+                    container = self._av.open(
+                        source, container_options=_OPTIONS, metadata_errors="replace"
+                    )
+                with container:
+                    yield container, complaints
+        except self._av.FFmpegError as error:
+            raise ValueError(
+                f"{self._path} is cut off or damaged, or is no video ({error.strerror})"
+            ) from None

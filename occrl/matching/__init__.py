@@ -4,7 +4,6 @@ This package is also installed as `occrl_matching.matching`. So its imports are 
 nothing outside it but `_core`.
 """
 
-from ._description import describe
 from .assignment._duals import assignment_duals, k_best
 from .assignment._hungarian import hungarian, linear_sum_assignment
 from .assignment._lapjv import lapjv

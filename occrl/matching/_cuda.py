@@ -64,17 +64,17 @@ class Queue:
         self.upload_words(array.ravel().view(np.int64))
         return self._borrowed[-1].view(getattr(torch, array.dtype.name)).view(array.shape)
 
-    def run(self, launch: Callable[[int | None], None], avoid: bool) -> Failure | None:
-        """Calls `launch(failure word)`. Unless `avoid`, waits for the first problem that failed."""
+    def run(self, kernel: Callable[..., None], *arguments: object, avoid: bool) -> Failure | None:
+        """Calls `kernel(self, *arguments, failure word)`. Unless `avoid`, waits for any failure."""
         if avoid:
-            self._with_device(launch, None)
+            self._with_device(kernel, self, *arguments, None)
             return None
         idle = _idle_words[self.device]
         try:
             word = idle.pop()
         except IndexError:
             word = torch.full((), _NO_FAILURE, dtype=torch.int64, device=self.device)
-        self._with_device(launch, word.data_ptr())
+        self._with_device(kernel, self, *arguments, word.data_ptr())
         if (packed := int(word)) == _NO_FAILURE:
             idle.append(word)  # Reading it waited for the kernel, so any stream may use it next.
             return None
@@ -94,7 +94,7 @@ def queue_for(tensor: Tensor, avoid: bool) -> Queue | None:
     if not tensor.is_cuda:
         return None
     index = tensor.get_device()
-    if core.cuda is None or obstacle(index):
+    if core.cuda is None or unsupported_reason(index):
         if not avoid:
             _warn_once(index)
         return None
@@ -104,19 +104,21 @@ def queue_for(tensor: Tensor, avoid: bool) -> Queue | None:
 
 
 @cache
-def obstacle(index: int) -> str:
+def unsupported_reason(index: int) -> str:
     """Why this GPU cannot run the kernels; empty if it can."""
     if core.cuda is None:
         return f"{PACKAGE} was built without CUDA"
     if torch.version.cuda is None:
         return "it is not a CUDA device"
     with torch.cuda.device(index):
-        return core.cuda.obstacle(index)
+        return core.cuda.unsupported_reason(index)
 
 
 @cache
 def _warn_once(index: int) -> None:
-    message = f"costs on GPU {index} are copied to the CPU to be matched: {obstacle(index)}"
+    message = (
+        f"costs on GPU {index} are copied to the CPU to be matched: {unsupported_reason(index)}"
+    )
     warnings.warn(message, RuntimeWarning, stacklevel=2)
 
 

@@ -1,48 +1,76 @@
 """What a model found in some images."""
 
-from functools import cached_property
-from typing import NamedTuple
+import dataclasses
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-
-class _Fields(NamedTuple):
-    latents: np.ndarray
-    masks: np.ndarray
-    is_object: np.ndarray
+from occrl.training import Columns
 
 
-class ObjectEncoding(_Fields):
-    """The objects found in N images, one to a slot, in no particular order.
-
-    It unpacks as `latents, masks, is_object`. Built from those alone, it derives the rest.
+@dataclass(frozen=True, eq=False)
+class ObjectEncoding:
+    """The objects found in N images, one to each of S slots, in no particular order.
 
     Attributes:
         latents: float32 `[N, S, d]`: each slot's properties, in the offsets' units, up to a
             constant.
-        masks: float32 `[N, S, H, W]`: each slot's share of each pixel; sums to 1 over slots.
+        masks: float32 `[N, S, H, W]`: each slot's share of each pixel; sums to 1 over slots. It is
+            None if it was not asked for.
         is_object: bool `[N, S]`: whether the slot holds an object.
+        presence: float32 `[N, S]`, from 0 to 1. It is `is_object` unless the run learned it.
+        centres: float32 `[N, S, 2]`: x and y of each slot's centroid, in the input's pixels.
+        boxes: float32 `[N, S, 4]`: x1, y1, x2, y2 around the pixels that each slot wins.
+        spread: float32 `[N, S, d]`: the latents' standard deviations; NaN if the run learned none.
+        properties: the names of the d latents.
+        track: int64 `[N, S]`: the objects' ids, if they have been tracked.
     """
 
-    @cached_property
-    def presence(self) -> np.ndarray:
-        """float32 `[N, S]`, from 0 to 1. It is `is_object` unless the run learned objectness."""
-        return np.asarray(self.is_object, np.float32)
+    latents: np.ndarray
+    masks: np.ndarray | None
+    is_object: np.ndarray
+    presence: np.ndarray
+    centres: np.ndarray
+    boxes: np.ndarray
+    spread: np.ndarray
+    properties: Sequence[str] = ()
+    track: np.ndarray | None = None
 
-    @cached_property
-    def spread(self) -> np.ndarray:
-        """float32 `[N, S, d]`: the latents' standard deviations; NaN if the run learned none."""
-        return np.full(np.shape(self.latents), np.nan, np.float32)
+    def arrays(self) -> Columns:
+        """Return the arrays that it has, by name."""
+        values = {each.name: getattr(self, each.name) for each in dataclasses.fields(self)}
+        return {name: each for name, each in values.items() if isinstance(each, np.ndarray)}
 
-    @cached_property
-    def centres(self) -> np.ndarray:
-        """float32 `[N, S, 2]`: x and y of each slot's centroid, in the input's pixels."""
-        return locate(np.asarray(self.masks))[0]
+    def table(self, frames: np.ndarray) -> Columns:
+        """Return the columns of a table with a row for each slot, each `[N, S]`."""
 
-    @cached_property
-    def boxes(self) -> np.ndarray:
-        """float32 `[N, S, 4]`: x1, y1, x2, y2 around the pixels that each slot wins."""
-        return locate(np.asarray(self.masks))[1]
+        def named(names: Sequence[str], values: np.ndarray, prefix: str = "") -> Columns:
+            return {prefix + name: values[..., i] for i, name in enumerate(names)}
+
+        images, slots = np.indices(self.is_object.shape)
+        return {
+            "slot": slots,
+            "is_object": self.is_object.astype(int),
+            **named(self.properties, self.latents, "latent_"),
+            "frame": frames[images],
+            **({} if self.track is None else {"track": self.track}),
+            "presence": self.presence,
+            **named("xy", self.centres, "centre_"),
+            **named(("x1", "y1", "x2", "y2"), self.boxes),
+            **named(self.properties, self.spread, "spread_"),
+        }
+
+    def mot_rows(self, frames: np.ndarray) -> Iterator[list[object]]:
+        """MOTChallenge counts frames and ids from 1, and ends each row with a place in 3D."""
+        assert self.track is not None
+        for frame, ids, boxes, presence in zip(
+            frames, self.track, self.boxes, self.presence, strict=True
+        ):
+            for slot in sorted(np.flatnonzero(ids >= 0), key=ids.__getitem__):
+                left, top, right, bottom = boxes[slot]
+                box = (f"{each:.2f}" for each in (left, top, right - left, bottom - top))
+                yield [frame + 1, ids[slot] + 1, *box, f"{presence[slot]:.4f}", -1, -1, -1]
 
 
 def locate(masks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

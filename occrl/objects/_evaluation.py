@@ -1,14 +1,12 @@
 """Scores on held-out pairs, generated or the user's: those that the labels at hand allow."""
 
-import dataclasses
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from occrl.data import PairData, SceneConfig, SceneGenerator
-from occrl.matching import double_matching, hungarian, match_offsets, slot_pair_cost
+from occrl.matching import hungarian
 from occrl.metrics import (
     explained_variance,
     foreground_ari,
@@ -18,26 +16,27 @@ from occrl.metrics import (
 )
 from occrl.objects._encoding import ObjectEncoding
 from occrl.objects._model import ObjectModel
+from occrl.objects._pairs import HeldOut
 from occrl.objects._uncertainty import coverage
 
-_AT_ONCE = 48
 _OF_OBJECTS = {"predicted", "true", "by_offsets", "iou", "slots", "vectors", "own_spreads"}
 
 
-class HeldOut(NamedTuple):
-    """A few pairs, with whatever is known of the objects in their first images."""
+class Followed(NamedTuple):
+    """How a method has matched the m offsets of N pairs to its slots."""
 
-    before: np.ndarray
-    """uint8 `[N, H, W, 3]`."""
-    after: np.ndarray
-    offsets: np.ndarray
-    """`[N, m, d]`."""
-    masks: np.ndarray | None
-    """bool `[N, k, H, W]`."""
-    latents: np.ndarray | None
-    """`[N, k, d]`."""
-    ordered: bool
-    """Whether the offsets are the objects', in the objects' order."""
+    source: np.ndarray
+    """`[N, m]`: the slot that each offset starts from."""
+    changes: np.ndarray
+    """`[N, m, d]`: how the latents changed from that slot to the one that it reaches."""
+    telling: np.ndarray
+    """bool `[N, m]`: whether the offset can tell which slot is its object's."""
+    more: Mapping[str, np.ndarray] = {}
+    """Further fields of `Observed`."""
+
+
+Follow: TypeAlias = Callable[[ObjectModel, HeldOut, ObjectEncoding], Followed]
+"""It is also given the encoding of the first images."""
 
 
 class Observed(NamedTuple):
@@ -77,29 +76,6 @@ class Observed(NamedTuple):
     """`[N]`."""
 
 
-def held_out_scenes(config: SceneConfig) -> SceneGenerator:
-    """Return the scenes for scoring. Every object has a fresh offset, by which it can be told."""
-    return SceneGenerator(dataclasses.replace(config, moved=0, offset_pool=0))
-
-
-def generated_pairs(
-    scenes: SceneGenerator, count: int, rng: np.random.Generator
-) -> Iterator[HeldOut]:
-    """Yield `count` fresh pairs, a few at a time."""
-    for start in range(0, count, _AT_ONCE):
-        first, second = scenes.labelled_pairs(min(_AT_ONCE, count - start), rng)
-        offsets = second.latents - first.latents
-        yield HeldOut(first.images, second.images, offsets, first.masks, first.latents, True)
-
-
-def stored_pairs(data: PairData, rows: np.ndarray) -> Iterator[HeldOut]:
-    """Yield these of the user's pairs. Without masks, their offsets must be in order."""
-    for part in np.split(rows, range(_AT_ONCE, len(rows), _AT_ONCE)):
-        before, after = data.frames(part)
-        masks, latents = (each[part] if each else None for each in (data.masks, data.latents))
-        yield HeldOut(before, after, data.offsets[part], masks, latents, masks is None)
-
-
 def align_slots(masks: np.ndarray, true_masks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Give each object a slot of its own so that the masks overlap most.
 
@@ -120,39 +96,11 @@ def align_slots(masks: np.ndarray, true_masks: np.ndarray) -> tuple[np.ndarray, 
     return slots, (won & true).sum(axis=2) / np.maximum((won | true).sum(axis=2), 1)
 
 
-def align_by_offsets(
-    before: np.ndarray, after: np.ndarray, offsets: np.ndarray, unit: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The paper's alignment: the latents `[N, m, d]` that each offset moves, before and after.
-
-    It needs no masks, but can confuse two objects whose offsets are nearly the same.
-    """
-    # Untrained latents are the hardest case for an exact search, and the LP is the paper's.
-    match = match_offsets(before / unit, after / unit, offsets / unit, method="lp")
-    return select(before, match.source), select(after, match.target)
-
-
-def match_found(
-    before: ObjectEncoding, after: ObjectEncoding, offsets: np.ndarray, unit: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the slots `[N, m]` that each non-zero offset leaves and reaches, objects if it can."""
-    slots = before.latents.shape[1]
-    if offsets.shape[1] > slots:
-        raise ValueError(f"{offsets.shape[1]} offsets a pair are too many for {slots} slots")
-    cost = slot_pair_cost(before.latents / unit, after.latents / unit, offsets / unit)
-    # Errors are bounded, so that a slot with no object never wins by fitting better.
-    cost = cost / (1 + cost) + 2.0 * ~before.is_object[:, None, :, None]
-    cost += 2.0 * ~after.is_object[:, None, None]
-    cost[~offsets.any(axis=2)] = 0
-    match = double_matching(cost, method="lp")
-    return match.source, match.target
-
-
-def observe(model: ObjectModel, batches: Iterable[HeldOut]) -> Observed:
+def observe(model: ObjectModel, batches: Iterable[HeldOut], follow: Follow) -> Observed:
     """Encode pairs, and give each object and each offset a slot."""
     columns = defaultdict(list)
     for pairs in batches:
-        for name, values in _observe_batch(model, pairs).items():
+        for name, values in _observe_batch(model, pairs, follow).items():
             columns[name].append(values)
     whole = {name: np.concatenate(parts) for name, parts in columns.items()}
     present = whole.pop("present", np.True_)
@@ -164,47 +112,27 @@ def observe(model: ObjectModel, batches: Iterable[HeldOut]) -> Observed:
     return Observed(**whole)
 
 
-def _observe_batch(model: ObjectModel, pairs: HeldOut) -> dict[str, np.ndarray]:
-    seen, size = {"offsets": pairs.offsets}, pairs.before.shape[1:3]
-    learned, moved = model.module.learns_objectness, np.asarray(pairs.offsets.any(axis=2))
-    if pairs.masks is None and not learned:
-        before = model._latents(pairs.before, seed=0)
-    else:
-        first, vectors = model._encode(pairs.before, size, seed=0)
-        before = first.latents
+def _observe_batch(model: ObjectModel, pairs: HeldOut, follow: Follow) -> dict[str, np.ndarray]:
+    first, vectors = model.find(
+        pairs.before, None if pairs.masks is None else pairs.masks.shape[2:]
+    )
+    source, changes, telling, more = follow(model, pairs, first)
+    seen, slots = {"offsets": pairs.offsets, "changes": changes, **more}, source
     has_latents = False if pairs.latents is None else pairs.latents.any(axis=2)
-    if pairs.masks is not None:
-        seen["slots"], seen["iou"] = align_slots(first.masks, pairs.masks)
-        seen["vectors"] = select(vectors, seen["slots"])
-        seen["ari"] = np.full(len(before), segmentation_ari(first.masks, pairs.masks))
+    if pairs.masks is not None and first.masks is not None:
+        slots, seen["iou"] = align_slots(first.masks, pairs.masks)
+        seen["slots"], seen["vectors"] = slots, select(vectors, slots)
+        seen["ari"] = np.full(len(slots), segmentation_ari(first.masks, pairs.masks))
         # Padding has no pixels and no latents. An object that is only hidden still counts.
         seen["present"] = np.asarray(pairs.masks.any(axis=(2, 3)) | has_latents)
         seen["true_counts"] = seen["present"].sum(axis=1)
     elif pairs.latents is not None:
-        # Where there may be spare slots, an offset of zero does not tell an object's.
-        seen["present"] = moved if learned else moved | has_latents
-
-    unit = model.module.offset_unit.cpu().numpy()
-    if learned:
-        second, _ = model._encode(pairs.after, size, seed=0)
-        source, target = match_found(first, second, pairs.offsets, unit)
-        by_offsets = select(before, source)
-        seen["changes"] = (select(second.latents, target) - by_offsets) * moved[..., None]
-        seen["spreads"] = np.hypot(select(first.spread, source), select(second.spread, target))
-        seen["found"] = select(first.is_object, source) & select(second.is_object, target)
-        seen["counts"] = np.stack([first.is_object.sum(axis=1), second.is_object.sum(axis=1)], 1)
-        if pairs.latents is not None:
-            seen["own_spreads"] = select(first.spread, seen.get("slots", source))
-    else:
-        after = model._latents(pairs.after, seed=0)
-        by_offsets, reached = align_by_offsets(before, after, pairs.offsets, unit)
-        seen["changes"] = reached - by_offsets
-
+        seen["present"] = telling & (pairs.offsets.any(axis=2) | has_latents)
     if pairs.latents is not None:
-        seen["true"] = pairs.latents
-        seen["predicted"] = select(before, seen["slots"]) if "slots" in seen else by_offsets
+        seen["true"], seen["predicted"] = pairs.latents, select(first.latents, slots)
+        seen["own_spreads"] = select(first.spread, slots)
         if "slots" in seen and pairs.ordered:
-            seen["by_offsets"] = by_offsets
+            seen["by_offsets"] = select(first.latents, source)
     return seen
 
 
@@ -302,8 +230,3 @@ def objectness_scores(observed: Observed) -> dict[str, float]:
         errors = errors - np.median(errors, axis=0)
         scores["latent_coverage"] = coverage(errors, pooled(observed.own_spreads))
     return scores
-
-
-def validation_scores(model: ObjectModel, batches: Iterable[HeldOut]) -> dict[str, float]:
-    scores = score(observe(model, batches))
-    return {name: scores[name] for name in ("offset_r2", "mcc", "ld") if name in scores}

@@ -5,15 +5,15 @@ from itertools import islice
 
 import numpy as np
 
-from occrl.io import Picture, open_image
+from occrl.io import Picture, Resizer, open_picture
 from occrl.metrics import pair_columns
 from occrl.objects._encoding import ObjectEncoding
 from occrl.objects._evaluation import align_slots
 from occrl.objects._model import ObjectModel
 from occrl.report import BLUE, GREY, image_rows, panels, plain, to_png
 
-MOST_PANELS = 6
-_MOST_POINTS = 3000
+MAX_PANELS = 6
+_MAX_POINTS = 3000
 _DARK = np.array([40, 46, 56])
 
 
@@ -23,6 +23,7 @@ def slots_figure(model: ObjectModel, images: np.ndarray, true_masks: np.ndarray 
     With `true_masks`, the slots are in the order of the objects.
     """
     masks = model.encode(images).masks
+    assert masks is not None
     slots = np.arange(masks.shape[1])
     labels = [f"slot {slot + 1}" for slot in slots]
     if true_masks is not None and true_masks.shape[1] <= len(slots):
@@ -46,9 +47,9 @@ def pairs_figure(before: np.ndarray, after: np.ndarray) -> bytes:
 
 def offsets_figure(offsets: np.ndarray, changes: np.ndarray, names: Sequence[str]) -> bytes:
     """Plot each column of the latents' changes against that of the offsets, both `[N, d]`."""
-    figure, axes = panels(1, min(len(names), MOST_PANELS), 3.4)
+    figure, axes = panels(1, min(len(names), MAX_PANELS), 3.4)
     for panel, name, given, found in zip(axes.flat, names, offsets.T, changes.T, strict=False):
-        panel.scatter(given[:_MOST_POINTS], found[:_MOST_POINTS], 4, BLUE, alpha=0.4, lw=0)
+        panel.scatter(given[:_MAX_POINTS], found[:_MAX_POINTS], 4, BLUE, alpha=0.4, lw=0)
         ends = [np.min(given), np.max(given)]
         panel.plot(ends, ends, color="black", lw=0.6)
         panel.set(xlabel=f"offset of {plain(name)}", ylabel="change of the latent")
@@ -62,7 +63,7 @@ def latents_figure(predicted: np.ndarray, true: np.ndarray, names: Sequence[str]
     for (row, column), panel in np.ndenumerate(axes):
         learned, actual = predicted[:, columns[row]], true[:, column]
         colour = BLUE if row == column else GREY
-        panel.scatter(actual[:_MOST_POINTS], learned[:_MOST_POINTS], 4, colour, alpha=0.4, lw=0)
+        panel.scatter(actual[:_MAX_POINTS], learned[:_MAX_POINTS], 4, colour, alpha=0.4, lw=0)
         _, (correlation,) = pair_columns(learned[:, None], actual[:, None])
         panel.set_title(f"|r| = {correlation:.4f}", fontsize=10, color=colour, loc="left")
         panel.set(xlabel=f"true {plain(names[column])}", ylabel=f"latent {columns[row]}")
@@ -70,15 +71,17 @@ def latents_figure(predicted: np.ndarray, true: np.ndarray, names: Sequence[str]
     return to_png(figure)
 
 
-def tracks_figure(frames: Iterable[Picture], found: ObjectEncoding, ids: np.ndarray) -> bytes:
+def tracks_figure(
+    frames: Iterable[Picture], resizer: Resizer, found: ObjectEncoding, ids: np.ndarray
+) -> bytes:
     """Draw each track's box and recent path on a few of the frames that were encoded."""
-    shown = np.unique(np.linspace(0, len(ids) - 1, MOST_PANELS).astype(int)).tolist()
-    figure, axes = panels(2, MOST_PANELS // 2, 7)
+    shown = np.unique(np.linspace(0, len(ids) - 1, MAX_PANELS).astype(int)).tolist()
+    figure, axes = panels(2, MAX_PANELS // 2, 7)
     for panel in axes.flat:
         panel.set_axis_off()
     chosen = (each for number, each in enumerate(islice(frames, len(ids))) if number in shown)
     for panel, start, number, frame in zip(axes.flat, [0, *shown], shown, chosen, strict=False):
-        image = open_image(frame, f"frame {number}")
+        image = resizer.opaque(open_picture(frame, f"frame {number}"), f"frame {number}")
         extent = 0, image.width, image.height, 0
         image.thumbnail((512, 512))
         panel.imshow(image, extent=extent)

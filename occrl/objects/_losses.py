@@ -6,9 +6,6 @@ from torch import Tensor
 from occrl.matching import hungarian, match_offsets, same_slot_cost, slot_pair_cost
 from occrl.matching.launching import core, cuda
 
-# The contrast, after the gain, at which a pixel is as likely background as not.
-_FAINT = 0.05
-
 
 @torch.no_grad()
 def match_slots(
@@ -44,11 +41,15 @@ def match_slots(
     return match.source, match.target
 
 
-def matching_obstacle(matcher: str, slots: int, device: torch.device) -> str:
+def cpu_matching_reason(matcher: str, slots: int, device: torch.device) -> str:
     """Why `match_slots` would copy its costs from this device to the host; empty if it does not."""
     if matcher == "exact" and slots > (most := core.CudaKernels.MAX_EXACT_SLOTS):
         return f"exact matching of over {most} slots runs on the CPU; loss.matcher=lp does not"
-    if matcher != "minimum" and device.type == "cuda" and (cause := cuda.obstacle(device.index)):
+    if (
+        matcher != "minimum"
+        and device.type == "cuda"
+        and (cause := cuda.unsupported_reason(device.index))
+    ):
         return f"slots are matched on the CPU, because {cause}"
     return ""
 
@@ -80,6 +81,9 @@ def latent_loss(
 ) -> Tensor:
     """Equations 4, 6 and 7: the error of `before + offset = after` under the best matching.
 
+    Equation 4 is the loss for any matching. The matcher "hungarian" makes it equation 6, and "lp"
+    or "exact" equation 7.
+
     The arguments are those of `match_slots`. The result is a mean over pairs and offsets, where
     the paper sums, and is NaN if any pair could not be matched. With a positive `robust_scale`,
     errors beyond it count linearly (the pseudo-Huber loss), so a wrong match does less harm.
@@ -99,17 +103,6 @@ def total_offset_loss(
     """
     residual = before.sum(dim=1) + offsets.sum(dim=1) - after.sum(dim=1)
     return penalty(residual, robust_scale).mean() / before.shape[1]
-
-
-def foreground_loss(background_mask: Tensor, contrast: Tensor) -> Tensor:
-    """The cross-entropy of one slot's mask and the pixels that look like the background.
-
-    It is not in the paper. Squared error alone gives up any part of an object whose colour the
-    decoder cannot predict. Both arguments are `[B, H, W]`.
-    """
-    plain = _FAINT**2 / (_FAINT**2 + contrast.square())
-    inside, outside = (each.add(1e-6).log() for each in (background_mask, 1 - background_mask))
-    return -(plain * inside + (1 - plain) * outside).mean()
 
 
 def penalty(residual: Tensor, robust_scale: float) -> Tensor:

@@ -1,179 +1,110 @@
-"""The object-centric method, in the form that the training loop takes."""
+"""What the methods that have slots share: how their batches are drawn, and how they are scored."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from abc import abstractmethod
+from collections import defaultdict
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from occrl.data import SceneGenerator, ScenePairs
-from occrl.objects._config import ObjectsConfig, PairsConfig
-from occrl.objects._evaluation import (
-    HeldOut,
-    Observed,
-    generated_pairs,
-    held_out_scenes,
-    validation_scores,
-)
-from occrl.objects._losses import foreground_loss, latent_loss, matching_obstacle, total_offset_loss
+from occrl.data import PairData
+from occrl.objects._encoding import ObjectEncoding
+from occrl.objects._evaluation import Followed, Observed, observe, score
 from occrl.objects._model import ObjectModel
-from occrl.objects._projections import score_projections
-from occrl.objects._published import published
-from occrl.objects._report import Subject
-from occrl.objects.networks._geometry import select_pixels
-from occrl.objects.networks._network import ObjectNetwork, Slots
-from occrl.training import Batch, Stream, TrainConfig, Update, seeded_weights, stream
-
-CALIBRATION_PAIRS = 64
+from occrl.objects._pairs import HeldOut, OwnPairs, Pairs, Sampled
+from occrl.objects._report import report
+from occrl.objects.networks._finder import ObjectFinder
+from occrl.objects.networks._geometry import sample_grid
+from occrl.report import Report
+from occrl.training import Batch, Method, Stream, seeded_weights, stream
 
 
-def adam(module: nn.Module, config: TrainConfig) -> torch.optim.Optimizer:
-    """Return the optimiser of the method and of its baselines."""
-    return torch.optim.Adam(module.parameters(), config.learning_rate, (0.9, 0.95), fused=True)
+class LearningFromOffsets(Method):
+    """Trains an `ObjectFinder` on pairs. Each method adds its own network and step."""
 
+    model: ObjectModel
+    default_network: Callable[..., ObjectFinder]
 
-class SlotMethod(ABC):
-    """Trains an `ObjectNetwork` on the pairs that a subclass draws."""
+    def __init__(self, config: Any, pairs: Pairs, network: Callable[..., Any] | None) -> None:
+        self.config, self.pairs, self.notes, self._network = config, pairs, pairs.notes, network
+        self.model = self.calibrated()
 
-    config: ObjectsConfig | PairsConfig
-    module: ObjectNetwork
+    @classmethod
+    def untrained_model(
+        cls, config: Any, network: Callable[..., ObjectFinder] | None = None, **_: Any
+    ) -> ObjectModel:
+        build, properties = network or cls.default_network, len(config.property_names)
+        sizes = {"objects": config.objects, "image_size": config.image_size}
+        with seeded_weights(config.seed):
+            return ObjectModel(build(config.model, properties=properties, **sizes), config)
+
+    def calibrated(self) -> ObjectModel:
+        """Return the model as it is before the first step."""
+        model = self.untrained_model(self.config, self._network)
+        model.module.calibrate(*self.pairs.calibration())
+        return model
 
     @abstractmethod
-    def draw_pairs(self, rng: np.random.Generator) -> dict[str, Tensor]:
-        """Choose a step's pairs, on the host. They include their `offsets`."""
+    def prepare(self, pairs: Sampled, rng: np.random.Generator) -> Sampled:
+        """Return all that `losses` needs of these pairs, apart from the grid of pixels."""
 
     @abstractmethod
-    def show_pairs(self, drawn: Mapping[str, Tensor]) -> ScenePairs:
-        """Return the images and offsets of those pairs, on their device."""
+    def losses(self, sampled: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Return the unweighted losses of a batch."""
 
-    def optimizers(self) -> dict[str, torch.optim.Optimizer]:
-        return {"model": adam(self.module, self.config.train)}
+    @staticmethod
+    @abstractmethod
+    def follow(model: ObjectModel, pairs: HeldOut, first: ObjectEncoding) -> Followed:
+        """Match held-out offsets to slots, given the encoding of the first images."""
 
-    def graph_obstacle(self, device: torch.device) -> str:
-        return matching_obstacle(self.config.loss.matcher, self.module.num_slots, device)
+    @abstractmethod
+    def conclusions(self, scores: Mapping[str, Any], observed: Observed) -> dict[str, Any]:
+        """Return the method's `warnings`, and any scores of its own."""
 
     def draw(self, index: int, rng: np.random.Generator) -> Batch:
         """The variant is whether the latent loss applies."""
-        pairs, loss = self.draw_pairs(rng), self.config.loss
-        tensors = pairs | self._draw_noise_and_grid(len(pairs["offsets"]), rng)
-        return Batch(tensors, loss.latent_weight > 0 and index >= loss.latent_start)
-
-    def step(self, batch: Batch, update: Update) -> dict[str, Tensor]:
-        losses = self._losses(self.show_pairs(batch.tensors), batch.tensors)
-        weights = self.config.loss
-        loss = weights.reconstruction_weight * losses["reconstruction"]
-        if weights.foreground_weight > 0:
-            loss = loss + weights.foreground_weight * losses["foreground"]
-        if batch.variant:
-            loss = loss + weights.latent_weight * losses["latent"]
-        update("model", loss)
-        return losses
-
-    def losses(self, pairs: ScenePairs, rng: np.random.Generator) -> dict[str, Tensor]:
-        """Return the unweighted losses of a batch."""
-        chosen, device = self._draw_noise_and_grid(len(pairs.before), rng), pairs.before.device
-        return self._losses(pairs, {name: each.to(device) for name, each in chosen.items()})
-
-    def _draw_noise(self, count: int, rng: np.random.Generator) -> dict[str, Tensor]:
-        shape = (count, self.module.num_slots, self.config.model.width)
-        return {"noise": torch.from_numpy(rng.standard_normal(shape, np.float32))}
-
-    def _draw_noise_and_grid(self, count: int, rng: np.random.Generator) -> dict[str, Tensor]:
-        chosen = self._draw_noise(count, rng)
-        # A grid at a random phase gives an unbiased estimate of the error over all pixels.
-        if (stride := self.config.loss.pixel_stride) > 1:
-            for name, phase in zip(("rows", "columns"), rng.integers(stride, size=2), strict=True):
-                chosen[name] = torch.arange(phase, self.module.image_size, stride)
-        return chosen
-
-    def _losses(self, pairs: ScenePairs, chosen: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        images = torch.cat([pairs.before, pairs.after])
-        # Equation 5 relies on both frames starting from the same noise.
-        slots = self.module(images, torch.cat([chosen["noise"], chosen["noise"]]))
-        rows, columns = (chosen.get(name, slice(None)) for name in ("rows", "columns"))
-        drawn, masks = self.module.decode(slots.vectors, rows, columns)
-        images, weight = self.module.level(images), self.module.gain**2
-        wanted = select_pixels(images, rows, columns)
-        losses = {
-            "reconstruction": weight * nn.functional.mse_loss(drawn, wanted),
-            "latent": self._latent_loss(slots, pairs.offsets / self.module.offset_unit),
-        }
-        if self.config.loss.foreground_weight > 0:
-            contrast = weight * select_pixels(self.module.contrast(images), rows, columns)
-            losses["foreground"] = foreground_loss(masks[:, -1], contrast)
-        return losses
-
-    def _latent_loss(self, slots: Slots, offsets: Tensor) -> Tensor:
-        config = self.config.loss
-        if config.sign_only:
-            offsets = offsets.sign()
-        if config.still_slots and config.matcher != "minimum":
-            spare = self.module.num_slots - offsets.shape[1]
-            offsets = nn.functional.pad(offsets, (0, 0, 0, spare))
-        cue = None
-        if config.slot_cue > 0:
-            here, there = slots.footprints.chunk(2)
-            cue = config.slot_cue * (here[:, :, None] - there[:, None]).square().sum(dim=-1)
-        before, after = slots.latents.chunk(2)
-        scale = config.robust_scale
-        matched = latent_loss(
-            before, after, offsets, matcher=config.matcher, cue=cue, robust_scale=scale
+        pairs, loss = self.pairs.sample(self.config.train.batch_size, rng), self.config.loss
+        return Batch(
+            self._complete(pairs, rng), loss.latent_weight > 0 and index >= loss.latent_start
         )
-        total = total_offset_loss(before, after, offsets, robust_scale=scale)
-        return matched + config.total_offset * total
 
-
-class ObjectsMethod(SlotMethod):
-    """Trains on generated pairs. It is built untrained, from the seed."""
-
-    config: ObjectsConfig
-
-    def __init__(self, config: ObjectsConfig) -> None:
-        self.config, self.notes = config, ()
-        self.scenes = SceneGenerator(config.scene)
-        self.held_out = held_out_scenes(config.scene)
-        with seeded_weights(config.seed):
-            self.module = ObjectNetwork(
-                config.model,
-                objects=config.scene.objects,
-                properties=len(self.scenes.targets),
-                image_size=config.scene.image_size,
-            )
-        sample = self.scenes.pairs(CALIBRATION_PAIRS, stream(Stream.CALIBRATION, config.seed))
-        self.module.calibrate(sample.before, sample.offsets)
-        self.model = ObjectModel(self.module, config)
-
-    def draw_pairs(self, rng: np.random.Generator) -> dict[str, Tensor]:
-        return self.scenes.draw_pairs(self.config.train.batch_size, rng)
-
-    def show_pairs(self, drawn: Mapping[str, Tensor]) -> ScenePairs:
-        return self.scenes.render_pairs(drawn)
+    def _complete(self, pairs: Sampled, rng: np.random.Generator) -> Sampled:
+        stride = self.config.loss.pixel_stride
+        return self.prepare(pairs, rng) | sample_grid(self.model.image_size, stride, rng)
 
     def validate(self) -> dict[str, float]:
-        count = self.config.eval.validation_scenes
-        return validation_scores(self.model, self._pairs(count, Stream.VALIDATION))
+        scores = score(observe(self.model, self.pairs.validation(), self.follow))
+        return {name: scores[name] for name in ("offset_r2", "mcc", "ld") if name in scores}
 
-    def subject(self) -> Subject:
-        config, scene = self.config, self.config.scene
-        in_paper = scene.varying == {"x", "y"}
-        return Subject(
-            self.model,
-            untrained=ObjectsMethod(config).model,
-            # These are the same for every seed.
-            test=lambda: self._pairs(config.eval.scenes, Stream.TEST),
-            more_scores=self._more_scores,
-            learned_from=(
-                "generated pairs of images and unordered offsets: "
-                f"{scene.objects} {'identical ' * scene.identical}objects"
-            ),
-            published=published("ours", scene.objects, scene.identical) if in_paper else {},
+    def evaluate(self) -> dict[str, Any]:
+        """Score the model on the test pairs, and beside it the same network before training."""
+        before, names = self.calibrated(), self.config.property_names
+        before.module.num_slots = self.model.module.num_slots
+        trained, untrained = (
+            observe(each, self.pairs.test(), self.follow) for each in (self.model, before)
         )
+        scores = score(trained, names) | {"untrained": score(untrained, names)}
+        if isinstance(self.pairs, OwnPairs):
+            data = self.pairs.data
+            scores["losses"], scores["pairs"] = self._test_losses(data), len(data.test)
+            scores["held_out"] = data.test is not data.train
+        return scores | self.conclusions(scores, trained)
 
-    def _pairs(self, count: int, purpose: Stream) -> Iterator[HeldOut]:
-        return generated_pairs(self.held_out, count, stream(purpose))
+    @torch.no_grad()
+    def _test_losses(self, data: PairData) -> dict[str, float]:
+        rng, size, totals = (
+            stream(Stream.TEST),
+            self.config.train.batch_size,
+            defaultdict[str, float](float),
+        )
+        for rows in np.split(data.test, range(size, len(data.test), size)):
+            sampled = self._complete(data.pack(rows), rng)
+            losses = self.losses({name: x.to(self.model.device) for name, x in sampled.items()})
+            for name, loss in losses.items():
+                totals[name] += loss.item() * len(rows) / len(data.test)
+        return dict(totals)
 
-    def _more_scores(self, observed: Observed) -> dict[str, Any]:
-        rng = stream(Stream.ENCODING, self.config.seed, 1)
-        return {"projections": score_projections(observed, rng), "scenes": len(observed.offsets)}
+    def report(self, scores: Mapping[str, Any]) -> Report:
+        return report(self.model, self.pairs, self.follow, scores)

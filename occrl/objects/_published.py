@@ -1,5 +1,7 @@
 """Tables 1 and 2 of Mansouri et al."""
 
+from occrl.data import SceneConfig
+
 OBJECTS = (2, 3, 4)
 
 # LD for each of `OBJECTS`, then MCC, by whether the objects are identical.
@@ -29,3 +31,8 @@ def published(method: str, objects: int, identical: bool) -> dict[str, float]:
         return {}
     column = OBJECTS.index(objects)
     return {"ld": row[column], "mcc": row[len(OBJECTS) + column]}
+
+
+def published_for(method: str, scene: SceneConfig) -> dict[str, float]:
+    """The same for scenes such as the paper's, in which only the position varies."""
+    return published(method, scene.objects, scene.identical) if scene.varying == {"x", "y"} else {}

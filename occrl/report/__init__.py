@@ -3,4 +3,4 @@
 from occrl.report._figures import BLUE, GREY, curves, image_rows, panels, plain, to_png
 from occrl.report._page import Headline, Report, Section
 
-__all__: list[str] = []
+__all__ = ["Headline", "Report", "Section"]

@@ -5,20 +5,20 @@ import os
 import re
 from pathlib import Path
 
-from occrl.runs._registry import Source
-from occrl.training import RunFolder
+from occrl.runs.migrations import MigratingFolder
 
 _RUNS = Path("runs")
 
 
-def folder_to_resume(source: Source, preset: str) -> RunFolder | None:
+def folder_to_resume(source: object, preset: str) -> MigratingFolder | None:
     """Return the run whose `config.toml` is `source`, or else the preset's latest default one."""
     if isinstance(source, str | os.PathLike):
-        beside = RunFolder(Path(source).expanduser().parent)
+        beside = MigratingFolder(Path(source).expanduser().parent)
         traces = beside.lock_file, beside.checkpoint, beside.weights
         if Path(source).name == beside.config.name and any(map(Path.exists, traces)):
             return beside
-    folders = (RunFolder(_path(preset, number)) for number in reversed(_numbers_taken(preset)))
+    numbers = reversed(_numbers_taken(preset))
+    folders = (MigratingFolder(_path(preset, number)) for number in numbers)
     return next((each for each in folders if each.config.exists()), None)
 
 

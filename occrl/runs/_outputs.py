@@ -1,35 +1,49 @@
-"""Keeps a command's result from replacing the user's data."""
+"""Writes a command's result, and keeps it from replacing the user's data."""
 
-import os
+import contextlib
+import hashlib
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import BinaryIO
 
-import numpy as np
-
-from occrl.config import settings_of
-from occrl.io import images_at
-from occrl.training import Model
+from occrl.data import cache_folder
+from occrl.io import replacing
 
 
-def sources_apart_from(out: Path, images: Path) -> np.ndarray | list[Path]:
-    """Return the images at a path, unless writing `out` would replace one of their files."""
-    sources = images_at(images)
-    files = sources if isinstance(sources, list) else [images]
-    if out.exists() and any(each.exists() and out.samefile(each) for each in files):
-        raise ValueError(f"{out} is also an input; choose another --out")
-    return sources
+@contextlib.contextmanager
+def writing_result(out: Path, inputs: Iterable[Path], force: bool) -> Iterator[BinaryIO]:
+    """Open `out`, which may replace an earlier result, and with `force` any file but an input."""
+    if out.is_dir():
+        raise IsADirectoryError(f"{out} is a folder; give --out a file's name")
+    if out.exists() and any(each.exists() and out.samefile(each) for each in inputs):
+        raise ValueError(f"{out} is also an input, or the run's own data; choose another --out")
+
+    def require_replaceable() -> None:
+        if out.exists() and out.stat().st_size and not (force or _receipt(out).exists()):
+            raise FileExistsError(
+                f"{out} exists, and occrl did not write it, or it has been changed since; choose "
+                "another --out, or pass --force to replace it"
+            )
+
+    def approve(finished: Path) -> None:
+        require_replaceable()
+        receipt = _receipt(finished)
+        # Without a receipt, the next result only needs --force.
+        with contextlib.suppress(OSError):
+            receipt.parent.mkdir(parents=True, exist_ok=True)
+            receipt.touch()
+
+    require_replaceable()
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(out, approve) as file:
+        yield file
 
 
-def require_apart_from_data(out: Path, model: Model) -> None:
-    """Refuse to replace the model's training data, or a file in the folder that holds it."""
-    data, tracks = map(settings_of(model.config).get, ("data.path", "data.tracks"))
-    if tracks and Path(tracks).exists() and out.exists() and out.samefile(tracks):
-        raise ValueError(f"{out} is the run's table of tracks; choose another --out")
-    if not (data and Path(data).exists() and out.exists()):
-        return
-    if out.samefile(data):
-        raise ValueError(f"{out} is also an input, as the run's data; choose another --out")
-    # A link can lead into the folder or out of it.
-    folders = (*out.resolve().parents, *Path(os.path.normpath(out.absolute())).parents)
-    # No preset reads a table from a folder, so a CSV there is an earlier result.
-    if out.suffix.lower() != ".csv" and any(each.samefile(data) for each in folders):
-        raise ValueError(f"{out} exists among the run's data; remove it, or choose another --out")
+def _receipt(result: Path) -> Path:
+    """An empty file, named by the hash of a result.
+
+    No mark within the result would do. MOTChallenge's format has no room for one, and a table that
+    the user has corrected would still carry it.
+    """
+    with result.open("rb") as file:
+        return cache_folder() / "results" / hashlib.file_digest(file, "sha256").hexdigest()

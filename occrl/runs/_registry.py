@@ -1,69 +1,51 @@
-"""The recipes and their presets, and the way from a name or a file to a configuration."""
+"""The presets: each is a name for a method, its configuration, and any parts of the user's own."""
 
-import os
+import inspect
 from collections.abc import Mapping
-from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple
 
 from occrl import factors, objects
-from occrl.config import override, read_toml, settings_of
-from occrl.training import Recipe
-
-Config: TypeAlias = Any
-"""The `config_type` of any recipe."""
-Source: TypeAlias = str | os.PathLike[str] | Config
+from occrl.config import settings_of
+from occrl.training import Method, RunConfig
 
 DEFAULT_PRESET = "balls"
-RECIPES: dict[type, Recipe] = {}
-PRESETS: dict[str, Config] = {}
 
 
-def register(recipe: Recipe) -> None:
-    RECIPES[recipe.config_type] = recipe
-    PRESETS.update(recipe.presets)
+class Builder(NamedTuple):
+    method: type[Method]
+    parts: Mapping[str, Any]
 
 
-for _recipe in (*objects.RECIPES, *factors.RECIPES):
-    register(_recipe)
+PRESETS: dict[str, Any] = {}
+BUILDERS: dict[str, Builder] = {}
+for _method, _presets in (objects.PRESETS | factors.PRESETS).items():
+    PRESETS |= _presets
+    BUILDERS |= dict.fromkeys(_presets, Builder(_method, {}))
+_BUILT_IN = frozenset(PRESETS)
 
 
-def recipe_of(config: Config) -> Recipe:
-    for kind in type(config).__mro__:
-        if kind in RECIPES:
-            return RECIPES[kind]
-    raise TypeError(
-        f"expected a preset's name, a TOML file or a configuration, got {type(config).__name__}"
-    )
+def register(name: str, method: type[Method], config: RunConfig, **parts: Any) -> None:
+    """Add a preset, which `occrl.train` then takes by name. `parts` go to the method's constructor.
+
+    A run folder holds no code, so register the preset again before loading or resuming its runs.
+    """
+    if name in _BUILT_IN or name != name.strip().lower():
+        raise ValueError(f"a preset needs a name of its own, in lower case; got '{name}'")
+    inspect.signature(method).bind_partial(config, **parts)
+    PRESETS[name], BUILDERS[name] = config, Builder(method, parts)
 
 
-def resolve(source: Source) -> tuple[str, Config]:
-    """Return the preset's name and the configuration for a name, a TOML file or a configuration."""
-    if not isinstance(source, str | os.PathLike):
-        recipe = recipe_of(source)
-        return recipe.preset_of(source) if recipe.preset_of else next(iter(recipe.presets)), source
-    if isinstance(source, str) and source in PRESETS:
-        return source, PRESETS[source]
-    path = Path(source).expanduser()
-    if not path.is_file():
-        raise ValueError(f"'{path}' is neither a preset ({', '.join(PRESETS)}) nor a TOML file")
-    values = read_toml(path)
-    for key in ("data.path", "data.tracks"):
-        if isinstance(data := values.get(key), str) and data:
-            values[key] = str((path.parent / Path(data).expanduser()).resolve())
-    try:
-        return _from_values(values)
-    except ValueError as error:
-        assumed = "" if "preset" in values else f" (with no preset named, it is {DEFAULT_PRESET})"
-        raise ValueError(f"{path}: {error}{assumed}") from None
-
-
-def _from_values(values: Mapping[str, Any]) -> tuple[str, Config]:
-    name = str(values.get("preset", DEFAULT_PRESET)).strip().lower()
-    if name not in PRESETS:
-        raise ValueError(f"preset must be one of {', '.join(PRESETS)}, got '{name}'")
-    preset, settings = PRESETS[name], {key: values[key] for key in values if key != "preset"}
-    later = recipe_of(preset).later_settings
-    # A file with every other setting is an older run's, which today's preset must not change.
-    if settings_of(preset).keys() - settings.keys() <= later.keys():
-        settings = {**later, **settings}
-    return name, override(preset, settings)
+def nearest_preset(config: Any) -> str:
+    """Return the preset to record for a configuration that was given as an object."""
+    # Parts of the user's own are asked for by their preset's name, and never by chance.
+    names = [x for x in PRESETS if type(PRESETS[x]) is type(config) and not BUILDERS[x].parts]
+    names = [name for name in names if name in _BUILT_IN] or names
+    if len({BUILDERS[name].method for name in names}) > 1:
+        raise ValueError(f"several methods take this configuration; name one of {', '.join(names)}")
+    if not names:
+        raise TypeError(
+            "expected a preset's name, a TOML file or the configuration of a registered method, "
+            f"got {type(config).__name__}"
+        )
+    own = settings_of(config).items()
+    return min(names, key=lambda name: len(own - settings_of(PRESETS[name]).items()))

@@ -3,41 +3,43 @@
 import contextlib
 import dataclasses
 import os
-import sys
-from collections.abc import Mapping
+import warnings
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from occrl.config import override, require_unicode, settings_of, to_toml
-from occrl.io import InMemory, write_atomically
-from occrl.report import Headline, Report, Section, curves
+from occrl.config import flatten, override, require_unicode, settings_of, to_toml
+from occrl.io import InMemory, note, write_atomically
+from occrl.report import Headline, Section, curves
+from occrl.runs import _settings
 from occrl.runs._folders import claim_folder, folder_to_resume
-from occrl.runs._registry import DEFAULT_PRESET, PRESETS, Config, Source, recipe_of, resolve
+from occrl.runs._registry import BUILDERS, DEFAULT_PRESET
+from occrl.runs._settings import Source, resolve, signature
 from occrl.runs._spinning import limited_spinning
-from occrl.training import Learner, Model, Outcome, RunFolder, fit, launch, on_first_process
+from occrl.runs.migrations import MigratingFolder
+from occrl.training import (
+    Method,
+    Model,
+    Outcome,
+    RunFolder,
+    TrainingWarning,
+    fit,
+    launch,
+    on_first_process,
+    seeded_weights,
+)
 
 PathLike = str | os.PathLike[str]
 Data = PathLike | InMemory
 
-# These may differ between a run and its continuation.
-_ADJUSTABLE = (
-    "train.steps",
-    "train.log_every",
-    "train.validate_every",
-    "train.checkpoint_every",
-    "train.accelerator",
-    "data.path",
-    "data.tracks",
-    "eval.",
-)
-
 
 class Finished(NamedTuple):
-    """A trained model with its folder; only the first process has a report."""
+    """A trained model with its folder. Only the first process has headlines and warnings."""
 
     model: Model
     run: RunFolder
-    report: Report | None
+    headlines: Sequence[Headline] = ()
+    warnings: Sequence[str] = ()
 
 
 def train(
@@ -61,44 +63,61 @@ def train(
         overrides: values by dotted key, as in `{"scene.objects": 4}`.
         resume: continue the run in `out` with its own settings, or start it if there is none.
 
+    Warns:
+        occrl.training.TrainingWarning: for each sign that the model has not learned.
+
     Raises:
         occrl.training.TrainingInterrupted: on SIGINT, SIGTERM, SIGHUP or a closed output pipe,
             once the run is saved.
         occrl.training.TrainingDivergedError: if a loss is not finite.
     """
-    return carry_out(preset_or_config, data, out, seed, overrides, resume).model
+    finished = run_training(preset_or_config, data, out, seed, overrides, resume)
+    for sentence in finished.warnings:
+        warnings.warn(sentence, TrainingWarning, stacklevel=2)
+    return finished.model
 
 
 def load(run: PathLike) -> Any:
     """Return the trained model in a run folder, on the CPU. It runs no code and reads no data."""
-    folder, config = _open(run)
-    return _restore(recipe_of(config).untrained(config), folder)
+    folder, preset, config = _open(run)
+    method, parts = BUILDERS[preset]
+    with seeded_weights(config.seed):
+        return _restore(method.untrained_model(config, **parts), folder)
 
 
 def evaluate(
-    run: PathLike, *, data: Data | None = None, tracks: PathLike | None = None
+    run: PathLike,
+    data: Data | None = None,
+    *,
+    tracks: PathLike | None = None,
+    overrides: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
     """Score a run's model on held-out data, as `metrics.json` does. Nothing is written.
 
-    For `pairs` and `groups`, data other than the run's own is scored whole. If it is a video or a
-    folder of frames, `tracks` is its table.
+    The result's `warnings` is a list of sentences that say what the model has failed to learn.
+
+    For `pairs` and `groups`, data other than the run's own is scored whole. If it is a recording,
+    `tracks` is its table, and `overrides` may set `data.frame_column`, `data.id_column` and
+    `data.first_frame` for it.
     """
-    folder, config = _open(run)
-    changes = _data_settings(config, data)
-    config = override(config, changes | _tracks_settings(config, changes, tracks))
-    method = _build(config, data, scoring=True)
-    if data is None and tracks is None and _signature(method.config) != _signature(config):
+    folder, preset, saved = _open(run)
+    config = override(saved, _data_settings(saved, data))
+    table = None if tracks is None else os.fspath(tracks)
+    config = config.for_scoring(config != saved, table, flatten(overrides or {}))
+    method = build(preset, config, data, scoring=True)
+    if data is None and tracks is None and signature(method.model.config) != signature(config):
         raise ValueError(
             f"the data of {folder.path} has changed, so what was held out is no longer known; to "
             "score all of it anyway, pass it with --data"
         )
+    note(*method.notes)
     method.module.eval()
     _restore(method.model, folder)
-    return recipe_of(config).evaluate(method)
+    return _scores(method)
 
 
 @limited_spinning()
-def carry_out(
+def run_training(
     source: Source | None,
     data: Data | None,
     out: PathLike | None,
@@ -107,30 +126,33 @@ def carry_out(
     resume: bool,
 ) -> Finished:
     """Do the work of `train`. With no source, a resumed run keeps its own preset."""
-    run = None if out is None else RunFolder(out)
+    run = None if out is None else MigratingFolder(out)
     if source is None:
-        source = DEFAULT_PRESET
-        if resume and run and run.config.exists():
-            source = resolve(run.config)[0]
+        source = (
+            resolve(run.config)[0] if resume and run and run.config.exists() else DEFAULT_PRESET
+        )
     preset, config = resolve(source)
-    changes = {**(overrides or {}), **({} if seed is None else {"seed": seed})}
+    changes = flatten(overrides or {}) | ({} if seed is None else {"seed": seed})
     changes |= _data_settings(config, data)
-    config = override(config, changes)
-    require_unicode(config)
     if resume and not run:
         run = folder_to_resume(source, preset)
-    saved = None
-    if resume and run and run.config.exists():
-        preset, saved = resolve(run.config)
-        config = _continuation(run, source, config, (preset, saved), changes)
-    elif run:
-        # Reading the data can take long, so this is asked before as well as after.
-        run.require_free()
-    method = _build(config, data)
-    config = method.config
-    if run and saved:
-        _require_same_run(run, saved, config)
-    settings = to_toml(preset, config)
+    resumed = run if resume and run and run.config.exists() else None
+    if resumed:
+        preset, config = resolve(resumed.config)[0], _settings.continued(resumed, source, changes)
+    else:
+        config = _settings.for_new_run(config, changes)
+        _settings.require_effect(source, config, changes)
+        if run:
+            # Reading the data can take long, so this is asked before as well as after.
+            run.require_free()
+    require_unicode(config)
+    method = build(preset, config, data)
+    config = method.model.config
+    if resumed:
+        _settings.require_same_run(resumed, config)
+    else:
+        # What was left to the data can leave more settings without effect.
+        _settings.require_effect(source, config, ())
     # Joining waits for every process, so all have looked at the folder before one writes to it.
     fabric = launch(config.train)
     folder = run or RunFolder(on_first_process(fabric, lambda: claim_folder(preset)))
@@ -138,26 +160,38 @@ def carry_out(
 
         def prepare() -> None:
             stack.enter_context(folder.lock())
-            if saved:
-                folder.reopen(settings, config.train.steps)
+            if resumed:
+                folder.reopen(to_toml(preset, config), config.train.steps)
             else:
-                folder.create(settings)
-            for note in method.notes:
-                print(f"Note: {note}", file=sys.stderr)
+                folder.create(to_toml(preset, config))
+            note(*method.notes)
 
         on_first_process(fabric, prepare)
         outcome = fit(fabric, method, config.train, folder, config.seed)
         method.module.eval()
-        recipe_of(config).conclude(method)
-        report = _publish(method, outcome, folder, settings) if fabric.is_global_zero else None
-    return Finished(method.model, folder, report)
+        method.finalise()
+        if not fabric.is_global_zero:
+            return Finished(method.model, folder)
+        return _publish(method, outcome, folder, preset)
 
 
-def _takes_data(config: Config) -> bool:
+def build(preset: str, config: Any, data: Data | None = None, *, scoring: bool = False) -> Method:
+    """Return a preset's method, untrained."""
+    method: Any
+    method, parts = BUILDERS[preset]
+    with seeded_weights(config.seed):
+        if not _takes_data(config):
+            return method(config, **parts)
+        # A path is read from the configuration.
+        given = None if isinstance(data, str | os.PathLike) else data
+        return method(config, given, scoring=scoring, **parts)
+
+
+def _takes_data(config: Any) -> bool:
     return "data.path" in settings_of(config)
 
 
-def _data_settings(config: Config, data: Data | None) -> dict[str, str]:
+def _data_settings(config: Any, data: Data | None) -> dict[str, str]:
     """Return the overrides that `--data` stands for."""
     if data is None:
         return {}
@@ -172,69 +206,17 @@ def _data_settings(config: Config, data: Data | None) -> dict[str, str]:
     return {"data.path": ""}
 
 
-def _tracks_settings(
-    config: Config, changes: Mapping[str, str], tracks: PathLike | None
-) -> dict[str, str]:
-    """Return the table for scoring. The run's own describes no other data."""
-    own = settings_of(config)
-    if tracks is not None:
-        if "data.tracks" not in own:
-            raise ValueError("only a run of pairs takes tracks")
-        return {"data.tracks": os.fspath(tracks)}
-    other = any(own[key] != value for key, value in changes.items())
-    return {"data.tracks": ""} if other and "data.tracks" in own else {}
+def _scores(method: Method) -> dict[str, Any]:
+    scores = method.evaluate()
+    return scores | {"warnings": list(scores.get("warnings", ()))}
 
 
-def _build(config: Config, data: Data | None, *, scoring: bool = False) -> Learner:
-    build = recipe_of(config).build
-    if not _takes_data(config):
-        return build(config)
-    # A path is read from the configuration.
-    return build(config, None if isinstance(data, str | os.PathLike) else data, scoring=scoring)
-
-
-def _continuation(
-    run: RunFolder,
-    source: Source,
-    requested: Config,
-    saved: tuple[str, Config],
-    changes: Mapping[str, Any],
-) -> Config:
-    """Return the settings that a resumed run is asked to have."""
-    preset, config = saved
-    if type(config) is not type(requested):
-        raise ValueError(f"cannot resume {run.path} with another method: it is a run of {preset}")
-    # A file or an object is complete, whereas a preset's name leaves the run its own settings.
-    if not (isinstance(source, str) and source in PRESETS):
-        return requested
-    if source != preset:
-        raise ValueError(f"cannot resume {run.path} as {source}: it is a run of {preset}")
-    return override(config, changes)
-
-
-def _signature(config: Config) -> str:
-    return settings_of(config).get("data.signature", "")
-
-
-def _require_same_run(run: RunFolder, saved: Config, config: Config) -> None:
-    before, after = settings_of(saved), settings_of(config)
-    if _signature(saved) != _signature(config):
-        raise ValueError(
-            f"cannot resume {run.path}: the data is not what it was started with, so other items "
-            "would be held out"
-        )
-    for key, value in after.items():
-        if value != before[key] and not key.startswith(_ADJUSTABLE):
-            raise ValueError(
-                f"cannot resume {run.path} with {key} = {value}: it was started with {before[key]}"
-            )
-
-
-def _publish(method: Learner, outcome: Outcome, run: RunFolder, settings: str) -> Report:
+def _publish(method: Method, outcome: Outcome, run: RunFolder, preset: str) -> Finished:
     run.save_weights(method.model.module)
-    metrics, report = recipe_of(method.config).review(method)
-    steps = method.config.train.steps
-    run.save_metrics({**metrics, "steps": steps, "training_seconds": round(outcome.seconds, 1)})
+    scores, config = _scores(method), method.model.config
+    steps = config.train.steps
+    run.save_metrics({**scores, "steps": steps, "training_seconds": round(outcome.seconds, 1)})
+    report = method.report(scores)
     time = Headline("Training", f"{outcome.seconds:,.0f} s", f"{steps:,} steps")
     sections = list(report.sections)
     if outcome.history:
@@ -245,15 +227,18 @@ def _publish(method: Learner, outcome: Outcome, run: RunFolder, settings: str) -
     for section in report.sections:
         if section.png:
             write_atomically(run.figures / f"{section.name}.png", section.png)
-    write_atomically(run.report, report.html(run.path.resolve().name, settings))
-    return report
+    # A report is passed around, so it does not say where its author keeps things.
+    names = {key: path.name for key, path in _settings.data_paths(config).items()}
+    shown = to_toml(preset, override(config, names))
+    write_atomically(run.report, report.html(run.path.resolve().name, scores["warnings"], shown))
+    return Finished(method.model, run, report.headlines, scores["warnings"])
 
 
-def _open(path: PathLike) -> tuple[RunFolder, Config]:
-    run = RunFolder(path)
+def _open(path: PathLike) -> tuple[RunFolder, str, Any]:
+    run = MigratingFolder(path)
     if not run.config.is_file():
         raise FileNotFoundError(f"{run.path} is not a run folder: it has no {run.config.name}")
-    return run, resolve(run.config)[1]
+    return run, *resolve(run.config)
 
 
 def _restore(model: Model, run: RunFolder) -> Model:
@@ -261,9 +246,9 @@ def _restore(model: Model, run: RunFolder) -> Model:
     model.module.eval()
     finished, steps = run.finished_steps(), model.config.train.steps
     if finished not in (None, steps):
-        print(
-            f"Warning: {run.path} was extended to {steps} steps but has not finished, so its "
-            f"weights may still be those of step {finished}; finish it with {run.resume_command}",
-            file=sys.stderr,
+        warnings.warn(
+            f"{run.path} was extended to {steps} steps but has not finished, so its weights may "
+            f"still be those of step {finished}; finish it with {run.resume_command}",
+            stacklevel=2,
         )
     return model

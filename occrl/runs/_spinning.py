@@ -18,7 +18,7 @@ import torch
 
 _WATCH_SECONDS = 1.0
 # In that time, a thread waits for a third of a second on a busy machine, and a fiftieth otherwise.
-_MOST_WAIT = 0.2
+_MAX_WAIT = 0.2
 # Only spinning again shows whether the machine is still busy.
 _RETRY_SECONDS = 30.0
 # Torch's own team has a thread for each core, and a core can be two processors.
@@ -48,7 +48,7 @@ def _watch(finished: threading.Event) -> None:
     before = _waits()
     while not finished.wait(_WATCH_SECONDS):
         now = _waits()
-        if any(now[thread] - before[thread] > _MOST_WAIT for thread in now.keys() & before):
+        if any(now[thread] - before[thread] > _MAX_WAIT for thread in now.keys() & before):
             _keep_spare_teams(finished)
             now = _waits()
         before = now

@@ -1,13 +1,14 @@
-"""The settings of the training loop."""
+"""The settings that every method has."""
 
-import math
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
 
-from occrl.config import require_between
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
+
+from occrl.config import Role, between, settings
 
 
-@dataclass(frozen=True)
+@settings
 class TrainConfig:
     """The settings of the training loop.
 
@@ -25,21 +26,32 @@ class TrainConfig:
         precision: "bf16-mixed" runs the networks under autocast.
     """
 
-    steps: int = 1500
-    batch_size: int = 16
-    learning_rate: float = 3e-3
-    warmup_steps: int = 100
-    decay_fraction: float = 0.5
-    clip_norm: float = 1.0
-    log_every: int = 25
-    validate_every: int = 100
-    checkpoint_every: int = 500
-    accelerator: Literal["auto", "cpu", "cuda"] = "auto"
+    steps: Annotated[NonNegativeInt, Role.ADJUSTABLE] = 1500
+    batch_size: Annotated[int, between(1, 65536)] = 16
+    learning_rate: NonNegativeFloat = 3e-3
+    warmup_steps: NonNegativeInt = 100
+    decay_fraction: Annotated[float, between(0, 1)] = 0.5
+    clip_norm: NonNegativeFloat = 1.0
+    log_every: Annotated[PositiveInt, Role.ADJUSTABLE] = 25
+    validate_every: Annotated[NonNegativeInt, Role.ADJUSTABLE] = 100
+    checkpoint_every: Annotated[PositiveInt, Role.ADJUSTABLE] = 500
+    accelerator: Annotated[Literal["auto", "cpu", "cuda"], Role.ADJUSTABLE] = "auto"
     precision: Literal["32-true", "bf16-mixed"] = "32-true"
 
-    def __post_init__(self) -> None:
-        require_between(self, 0, math.inf, "steps", "warmup_steps", "validate_every")
-        require_between(self, 0, math.inf, "learning_rate", "clip_norm")
-        require_between(self, 1, math.inf, "log_every", "checkpoint_every")
-        require_between(self, 1, 65536, "batch_size")
-        require_between(self, 0, 1, "decay_fraction")
+
+@settings
+class RunConfig:
+    """Everything that determines a run. A method's subclass adds sections of its own.
+
+    If they have `data.path`, the method takes data. If they also have `data.signature`, the method
+    records a hash of the data there, by which a run knows its own.
+    """
+
+    seed: Annotated[int, between(0, 2**63 - 1)] = 0
+    train: TrainConfig = TrainConfig()
+
+    def for_scoring(self, moved: bool, tracks: str | None, overrides: Mapping[str, Any]) -> Self:
+        """Take the further arguments of `occrl.evaluate`. `moved` says that the data is new."""
+        if tracks or overrides:
+            raise ValueError("only a run on your own pairs takes tracks, or their settings")
+        return self

@@ -1,7 +1,6 @@
 """Runs steps on a GPU without waiting for them, as CUDA graphs where it can."""
 
 import gc
-import sys
 import warnings
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
@@ -11,6 +10,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import torch
 from torch import Tensor, cuda
 
+from occrl.io import note
 from occrl.training._method import Batch
 
 WARM_UP_STEPS = 3
@@ -26,7 +26,7 @@ class _Graph(NamedTuple):
 
 
 def note_eager(cause: str) -> None:
-    print(f"Note: training runs without CUDA graphs, so more slowly: {cause}", file=sys.stderr)
+    note(f"training runs without CUDA graphs, so more slowly: {cause}")
 
 
 class GpuSteps(Generic[Result]):

@@ -31,6 +31,10 @@ class TrainingInterrupted(KeyboardInterrupt):
         self.signal = signal
 
 
+class TrainingWarning(UserWarning):
+    """A run has finished, but its scores show that it did not learn what it should have."""
+
+
 @dataclass(frozen=True)
 class Outcome:
     """The log of a finished run, and the seconds that it trained for, over all attempts."""
@@ -159,4 +163,4 @@ class _Loop:
     def _restore(self, state: Mapping[str, Any]) -> None:
         self.step, self.seconds, self.history = state["step"], state["seconds"], state["history"]
         self.losses.update(state["losses"])
-        self.method.module.load_state_dict(state["module"])
+        self.run.restore(self.method.module, state["module"])

@@ -5,17 +5,17 @@ import json
 import os
 import pickle
 import shlex
-import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+import filelock
 import safetensors.torch
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from occrl.io import write_atomically
+from occrl.io import remove_partial_files, write_atomically
 
 
 class RunFolder:
@@ -37,19 +37,18 @@ class RunFolder:
     def lock(self) -> Iterator[None]:
         """Keep other processes from training here. The system lets go if this one is killed."""
         self.path.mkdir(parents=True, exist_ok=True)
-        with self.lock_file.open("a") as file:
-            if sys.platform != "win32":
-                import fcntl
-
-                try:
-                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                except BlockingIOError:
-                    raise FileExistsError(
-                        f"another process is training in {self.path}; stop it, or choose another "
-                        "folder with --out"
-                    ) from None
-                except OSError:
-                    pass  # Some cluster file systems have no locks.
+        with ExitStack() as stack:
+            try:
+                stack.enter_context(filelock.FileLock(self.lock_file, timeout=0))
+            except filelock.Timeout:
+                raise FileExistsError(
+                    f"another process is training in {self.path}; stop it, or choose another "
+                    "folder with --out"
+                ) from None
+            except (NotImplementedError, OSError):
+                pass  # Some cluster file systems have no locks.
+            for folder in (self.path, self.figures, self.logs):
+                remove_partial_files(folder)
             yield
 
     def require_free(self) -> None:
@@ -112,11 +111,18 @@ class RunFolder:
                 f"{self.resume_command}"
             )
         try:
-            module.load_state_dict(safetensors.torch.load(self.weights.read_bytes()))
+            self.restore(module, safetensors.torch.load(self.weights.read_bytes()))
         except safetensors.SafetensorError as error:
             raise ValueError(f"{self.weights} is damaged: {error}") from error
+
+    def restore(self, module: nn.Module, state: Mapping[str, Tensor]) -> None:
+        """Load what the weights' file or the checkpoint holds."""
+        try:
+            module.load_state_dict(state)
         except RuntimeError as error:
-            raise ValueError(f"{self.weights} does not fit the model in {self.config}") from error
+            raise ValueError(
+                f"the weights in {self.path} do not fit the model in {self.config}"
+            ) from error
 
     def finished_steps(self) -> int | None:
         """Return the step at which the run last finished, if its metrics are there to tell."""

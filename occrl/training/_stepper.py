@@ -60,7 +60,7 @@ class Stepper:
             group["lr"] = torch.tensor(group["lr"], dtype=dtype, device=fabric.device)
         self._launch: Callable[[Batch], Record] = self._step
         if _is_gpu(fabric.device):
-            if (cause := self._graph_obstacle()) and fabric.is_global_zero:
+            if (cause := self._eager_reason()) and fabric.is_global_zero:
                 note_eager(cause)
             self._launch = GpuSteps(self._step, self._groups(), fabric.device, capture=not cause)
 
@@ -87,14 +87,14 @@ class Stepper:
     def _groups(self) -> list[dict[str, Any]]:
         return [group for each in self._optimizers.values() for group in each.param_groups]
 
-    def _graph_obstacle(self) -> str:
+    def _eager_reason(self) -> str:
         if self.fabric.world_size > 1:
             return "several processes share their gradients"
         for kind in map(type, self.method.module.modules()):
             # A graph would silently drop whatever its Python does from step to step.
             if kind.__module__.partition(".")[0] not in ("torch", "occrl"):
                 return f"{kind.__name__} is a module of your own"
-        return self.method.graph_obstacle(self.fabric.device)
+        return self.method.eager_reason(self.fabric.device)
 
     def _autocast(self) -> torch.autocast:
         kind, mixed = self.fabric.device.type, self.config.precision == "bf16-mixed"

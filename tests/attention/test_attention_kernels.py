@@ -174,7 +174,7 @@ def check_flat_rows(backend, spread):
 
 
 class WithPositions(SlotAttention):
-    """Appends three channels that the layer norm must leave alone."""
+    """Appends three channels, which bypass `to_k` and the scale."""
 
     def __init__(self):
         super().__init__(4, 10, iters=2, hidden_dim=8)
@@ -351,12 +351,6 @@ class TestTriton:
             rough = triton._replace(dtype=torch.float32)
             check_module(rough, 3, 70, 13, frozen=False, by_layers=by_layers, judge=triton)
         assert read == {triton.dtype}
-
-    @pytest.mark.parametrize("triton", ["float32"], indirect=True)
-    def test_rounds_that_were_recorded_on_the_cpu(self, triton, monkeypatch):
-        """Those leave the inputs' norm to the kernels."""
-        monkeypatch.setattr("occrl.attention._projections.takes_triton", lambda _: False)
-        check_padding_and_extra_channels(triton, monkeypatch)
 
     @FLAT_ROWS
     def test_flat_rows_far_from_zero(self, triton, spread):

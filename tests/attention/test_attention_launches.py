@@ -8,15 +8,15 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from occrl.attention import SlotAttention, _cpu, _passes
+from occrl.attention import SlotAttention, _cpu, _registration
 
 KERNELS = (
     "measure_inputs",
     "attend",
     "attend_backward",
     "input_gradient",
-    "advance_slots",
-    "retreat_slots",
+    "update_slots",
+    "update_slots_backward",
     "multiply_tapes",
 )
 
@@ -37,7 +37,7 @@ class Operations(TorchDispatchMode):
 @pytest.fixture
 def operations(monkeypatch):
     """It also sees what happens inside our own ops."""
-    monkeypatch.setattr(_passes, "must_dispatch", lambda _: False)
+    monkeypatch.setattr(_registration, "must_dispatch", lambda _: False)
     return Operations()
 
 
@@ -68,7 +68,9 @@ def test_triton_takes_at_most_50_operations(operations, monkeypatch, triton, aut
         "occrl.attention._triton._launch", lambda k, *_, **__: operations.names.append(k.__name__)
     )
     names = both_ways(operations, triton.device, autocast)
-    assert {"normalize", "advance", "forward", "retreat", "backward"} <= set(names)
+    assert {"normalize", "update_slots", "forward", "update_slots_backward", "backward"} <= set(
+        names
+    )
     assert len(names) <= 50, names
 
 

@@ -9,7 +9,7 @@ from torch import nn
 from torch.nn.modules import module as torch_module
 from torch.nn.utils import parametrizations, parametrize, prune
 
-from occrl.attention import SlotAttention, _autograd
+from occrl.attention import SlotAttention, _op, _unchanged
 from occrl.attention._layers import is_untouched
 from occrl.reference.attention import TextbookSlotAttention
 
@@ -289,19 +289,26 @@ def test_called_layers_take_inputs_of_any_precision_and_autocast(device):
 
 
 @pytest.mark.parametrize(
-    "name", ["nothing", "keys with a bias", "norm without bias", "norm without gain", "hooked GRU"]
+    ("name", "copies"),
+    [
+        ("nothing", 0),
+        ("keys with a bias", 0),
+        ("norm without gain", 1),
+        ("hooked GRU", 1),
+        ("LoRA", 3),
+    ],
 )
-def test_what_can_be_folded_saves_no_copy_of_the_inputs(name):
+def test_folded_projections_save_no_keys_or_values(name, copies):
     module, _ = built(TO_THE_MODULE[name], "cpu", bias=True)
     watch(module.to_k).remove()
     inputs, saved = torch.randn(2, 101, DIM, requires_grad=True), []
     with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t):
         module(inputs)
-    assert {t.data_ptr() for t in saved if t.shape[1:] == (101, DIM)} == {inputs.data_ptr()}
+    assert len({t.data_ptr() for t in saved if t.numel() == inputs.numel()}) == 1 + copies
 
 
 def test_a_misshapen_norm_never_reaches_a_kernel(monkeypatch):
-    monkeypatch.delattr(_autograd, "attend_round")
+    monkeypatch.delattr(_unchanged, "bind_slots")
     module = SlotAttention(3, DIM)
     module.norm_inputs.bias = nn.Parameter(torch.zeros(2))
     with pytest.raises(RuntimeError, match="normalized_shape"):
@@ -325,7 +332,7 @@ def test_untouched_layers_are_told_from_others(compiled):
 
 @pytest.mark.parametrize(
     ("name", "op"),
-    [("nothing", "_bind_slots"), ("a longer MLP", "_slot_round"), ("LoRA", "slot_attention")],
+    [("nothing", "_bind_slots"), ("a longer MLP", "slot_attention"), ("LoRA", "slot_attention")],
 )
 def test_the_compiler_makes_the_same_choice(name, op):
     ours, textbook = built(TO_THE_MODULE[name], "cpu", bias=True)
@@ -337,4 +344,18 @@ def test_the_compiler_makes_the_same_choice(name, op):
 
     ours.compile(fullgraph=True, backend=backend)
     assert_same(ours, textbook)
-    assert f"occrl.{op}.default" in ops
+    assert {name for name in ops if name.startswith("occrl.")} == {f"occrl.{op}.default"}
+
+
+def test_a_round_is_hidden_from_autocast(monkeypatch):
+    """Autocast would round the op's operands, and appended channels may be positions."""
+    states, fused_round = [], _op.fused_round
+
+    def record(*operands):
+        states.append((operands[1].dtype, torch.is_autocast_enabled("cpu")))
+        return fused_round(*operands)
+
+    monkeypatch.setattr(_op, "fused_round", record)
+    with torch.autocast("cpu", torch.bfloat16):
+        WithPositions()(torch.randn(2, 9, DIM))
+    assert states == [(torch.float32, False)] * 3

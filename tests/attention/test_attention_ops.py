@@ -27,22 +27,14 @@ def test_opcheck(device, plain):
     torch.library.opcheck(ops.slot_attention, (q, k, v, mask, 0.5, 1e-8, not plain))
 
 
-def test_opcheck_of_the_ops_behind_the_module(device):
-    x, weight, bias = randn(device, 2, 9, 4), randn(device, 4), randn(device, 4)
-    # Placeholders hold no values to compare; the compiled module below covers their gradients.
-    rules = "test_schema", "test_autograd_registration", "test_faketensor"
-    opening = x, weight, bias, None, 1e-5, 3, 1
-    torch.library.opcheck(ops._open_slot_rounds, opening, test_utils=rules)
-    q, (x, weight, bias) = randn(device, 2, 3, 4), (t.detach() for t in (x, weight, bias))
-    step = q, x, None, weight, bias, 1e-5, 1e-8, True, None, None, randn(device, 2, 3)
-    torch.library.opcheck(ops._slot_round, step)
-    updates, maps, totals = (t.detach() for t in ops._slot_round(*step))
-    slot_side = q.detach(), step[-1].detach()
-    saved = *slot_side, x, None, True, None, weight, bias, updates, totals, 1e-5, 1.0, 1e-8
-    torch.library.opcheck(ops._slot_attention_backward, (*saved, updates, maps), test_utils=rules)
-    _, _, *factors = ops._slot_attention_backward(*saved, updates, maps)
-    closing = x, True, weight, bias, None, 1e-5, factors
-    torch.library.opcheck(ops._slot_attention_input_gradient, closing, test_utils=rules)
+def test_opcheck_with_a_logit_bias_and_of_the_backward_op(device):
+    q, k, v = randn(device, 2, 3, 4), randn(device, 2, 9, 4), randn(device, 2, 9, 6)
+    bias = randn(device, 2, 3)
+    torch.library.opcheck(ops.slot_attention, (q, k, v, None, 0.5, 1e-8, True, bias))
+    q, k, v, bias = (x.detach() for x in (q, k, v, bias))
+    updates, maps, totals = ops.slot_attention(q, k, v, None, 0.5, 1e-8, True, bias)
+    saved = q, k, v, None, bias, updates, totals, 0.5, 1e-8
+    torch.library.opcheck(ops._slot_attention_backward, (True, True, *saved, updates, maps))
 
 
 def test_the_op_refuses_what_would_mislead_a_kernel():
@@ -51,6 +43,8 @@ def test_the_op_refuses_what_would_mislead_a_kernel():
         ops.slot_attention(q, k[:1], None, None, 1.0, 0.0, False)
     with pytest.raises(ValueError, match=r"no kernel takes.*float16"):
         ops.slot_attention(q, k.half(), None, None, 1.0, 0.0, False)
+    with pytest.raises(ValueError, match=r"logit_bias of shape \[2, 3\]"):
+        ops.slot_attention(q, k, None, None, 1.0, 0.0, False, torch.zeros(2))
 
 
 def test_opcheck_of_the_whole_module(device):
@@ -212,8 +206,9 @@ def test_a_graph_recorded_without_gradients_can_be_run_with_them(record, options
     model, example = Encoder(**options), (torch.randn(2, 9, 4), torch.randn(2, 3, 4))
     with torch.no_grad():
         recorded = record(model, example)
-    op = "_slot_round" if "changed" in options else "_bind_slots"
-    assert op in str(getattr(recorded, "inlined_graph", recorded.graph))
+    graph = str(getattr(recorded, "inlined_graph", recorded.graph))
+    assert ("_bind_slots" in graph) == ("changed" not in options)
+    assert "softmax" not in graph
 
     def gradients(module):
         module.zero_grad()

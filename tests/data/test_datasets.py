@@ -14,7 +14,7 @@ from occrl.data.groups import _mnist
 from occrl.data.groups._datasets import load_splits
 from occrl.data.groups._groups import GroupedImages
 from occrl.data.groups._sprites import open_sprites
-from occrl.factors._presets import FACTOR_PRESETS
+from occrl.factors.szabo._presets import FACTOR_PRESETS
 
 RNG = np.random.default_rng(0)
 ARRAYS = [

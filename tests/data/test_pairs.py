@@ -67,6 +67,7 @@ FORMS = {
     "letter case": CLEAN.replace(HEADER, HEADER.upper().replace("_0_", " 0 ")),
     "blank rows": CLEAN.replace("\n", "\n\n,,,,,\n"),
     "title": "Moves, before and after\n\nsep=,\n" + CLEAN,
+    "units": CLEAN.replace(HEADER, f"{HEADER}\n,,px,px,px,px"),
     "spaces": CLEAN.replace(",", " , "),
     "empty last column": CLEAN.replace("\n", ",\n"),
     "windows paths": CLEAN.replace("/", "\\"),
@@ -133,8 +134,11 @@ def test_a_later_table_is_read_in_the_runs_order(table):
         load(table(CLEAN), scoring=True, properties="x,z")
 
 
-def test_dark_images_are_read_with_a_note():
-    assert "15 of 255" in load(ARRAYS | {"before": BEFORE >> 4, "after": AFTER >> 4}).notes[0]
+def test_a_name_with_a_comma_can_be_stored(table):
+    path = table(re.sub(r"offset_\d_[xy]", r'"\g<0>, px"', CLEAN))
+    assert load(path).config.properties == "x_px,y_px"
+    for stored in ("x_px,y_px", "x _px,y _px"):
+        np.testing.assert_array_equal(load(path, scoring=True, properties=stored).offsets, OFFSETS)
 
 
 def test_a_table_may_have_latents(table):

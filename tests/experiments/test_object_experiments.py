@@ -9,7 +9,7 @@ from occrl.experiments import reproduce
 from occrl.experiments._catalogue import EXPERIMENTS
 from occrl.experiments._experiment import Trained
 from occrl.experiments._reproduce import folder_name
-from occrl.objects._config import WITHOUT_ADDITIONS
+from occrl.objects import WITHOUT_ADDITIONS
 from occrl.runs._registry import PRESETS
 
 ROOT = Path(__file__).parents[2]

@@ -4,8 +4,8 @@ import torch
 import occrl
 from occrl.data.groups._groups import GroupedImages
 from occrl.factors import Features
-from occrl.factors._counterparts import Counterparts
 from occrl.factors._losses import leak
+from occrl.factors.szabo._counterparts import Counterparts
 
 
 class Leaky:
@@ -21,7 +21,7 @@ def test_counterparts_have_the_same_view_in_another_group():
     images = np.stack([views, groups], axis=1).astype(np.uint8).reshape(36, 1, 2, 1)
     pool, rng = Counterparts(50), np.random.default_rng(0)
     pool.refresh(Leaky(), GroupedImages.from_labels(images, groups), rng)
-    rows, counterparts = pool.draw(500, rng)
+    rows, counterparts = pool.sample(500, rng)
     assert len(set(rows)) == 36
     assert (views[rows] == views[counterparts]).all()
     assert (groups[rows] != groups[counterparts]).all()
@@ -35,7 +35,7 @@ def test_a_small_group_beside_a_large_one_takes_little_encoding():
     pool, rng = Counterparts(400), np.random.default_rng(0)
     pool.refresh(network, GroupedImages.from_labels(images, groups), rng)
     assert sum(encoded) < 2000
-    rows, counterparts = pool.draw(500, rng)
+    rows, counterparts = pool.sample(500, rng)
     assert (views[rows] == views[counterparts]).all()
     assert (groups[rows] != groups[counterparts]).all()
 

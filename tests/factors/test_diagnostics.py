@@ -7,7 +7,7 @@ from sklearn.datasets import load_digits
 from occrl.data.groups._groups import GroupedImages
 from occrl.factors import reference_ambiguity, shortcut_score
 from occrl.factors._evaluation import Transfers, style_correlations, target_errors
-from occrl.factors._report import warnings
+from occrl.factors._report import diagnose
 
 VIEWS = 24
 AZIMUTHS = np.arange(VIEWS) * 2 * np.pi / VIEWS
@@ -108,12 +108,12 @@ def test_features_that_ignore_the_view_agree_only_by_chance(scale):
 def test_the_report_warns_of_each_failure_and_of_nothing_else():
     frames = {"score": 0, "agreement": 0.9, "identities": 4, "offenders": []}
     good = {"shortcut": 0.02, "slant_correlation": 0.8, "ambiguity": frames}
-    assert warnings(good) == []
+    assert diagnose(good) == []
     for change, text in [
         ({"shortcut": 0.9}, "Shortcut: 90%"),
         ({"slant_correlation": 0.0}, "hardly follow"),
         ({"ambiguity": frames | {"score": 0.5, "offenders": [{}, {}]}}, "2 of 4 test"),
         ({"training_ambiguity": frames | {"agreement": 0.1}}, "share no frame"),
     ]:
-        (warning,) = warnings(good | change)
+        (warning,) = diagnose(good | change)
         assert text in warning

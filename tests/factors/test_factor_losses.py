@@ -14,7 +14,7 @@ from occrl.factors import (
     matching_loss,
     swap_loss,
 )
-from occrl.factors._losses import prior_divergence
+from occrl.factors.mathieu._method import prior_divergence
 
 
 def test_swap_loss_redraws_each_image_with_the_others_common_feature():

@@ -9,11 +9,12 @@ from sklearn.datasets import load_digits
 from typer.testing import CliRunner
 
 import occrl
+from occrl import evaluate
 from occrl.cli import app
 from occrl.config import override, settings_of
-from occrl.experiments import evaluate, reproduce
-from occrl.factors._method import FactorsMethod
-from occrl.factors._presets import FACTOR_PRESETS, PAPER_OBJECTIVE
+from occrl.experiments import reproduce
+from occrl.factors import FactorsMethod
+from occrl.factors.szabo._presets import FACTOR_PRESETS, PAPER_OBJECTIVE
 
 BRIEF = {"train.steps": 2, "eval.pairs": 16, "eval.images": 24, "eval.classifier_steps": 1}
 DIGITS = (load_digits().images[:20] * 15).astype(np.uint8)
@@ -75,7 +76,11 @@ def test_the_digit_transfers_and_keeps_its_slant(trained):
 
 def test_the_autoencoder_alone_takes_the_shortcut_and_the_report_says_so(tmp_path, no_plots):
     alone = {"train.steps": 200, "loss.adversarial_weight": 0, "eval.pairs": 200}
-    occrl.train("digits", out=tmp_path, overrides=BRIEF | PAPER_OBJECTIVE | alone)
+    occrl.train(
+        "digits",
+        out=tmp_path,
+        overrides=BRIEF | alone | {"loss.varying_noise": 0, "loss.varying_penalty": 0},
+    )
     assert scores(tmp_path)["shortcut"] > 0.8
     assert '"warning">Shortcut' in (tmp_path / "report.html").read_text()
 
@@ -118,12 +123,12 @@ def test_transfer_command(trained, tmp_path):
 
 def test_a_run_resumes_exactly_and_loads_without_its_data(data, tmp_path, no_plots):
     copy = shutil.copy(data / "mnist/mnist.npz", tmp_path)
-    settings = BRIEF | {"model.discriminator": "labels", "train.decay_fraction": 0}
+    settings = BRIEF | {"train.decay_fraction": 0}
     whole = occrl.train(
-        "mnist", data=copy, out=tmp_path / "a", overrides=settings | {"train.steps": 4}
+        "mnist-mathieu", data=copy, out=tmp_path / "a", overrides=settings | {"train.steps": 4}
     )
-    occrl.train("mnist", data=copy, out=tmp_path / "b", overrides=settings)
-    occrl.train("mnist", out=tmp_path / "b", overrides={"train.steps": 4}, resume=True)
+    occrl.train("mnist-mathieu", data=copy, out=tmp_path / "b", overrides=settings)
+    occrl.train("mnist-mathieu", out=tmp_path / "b", overrides={"train.steps": 4}, resume=True)
     (tmp_path / "mnist.npz").unlink()
     assert np.array_equal(occrl.load(tmp_path / "b").encode(DIGITS), whole.encode(DIGITS))
     with pytest.raises(FileNotFoundError, match="--data"):

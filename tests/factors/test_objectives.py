@@ -7,9 +7,8 @@ import pytest
 import torch
 
 from occrl.config import override
-from occrl.factors import FactorsConfig
+from occrl.factors import FactorsConfig, FactorsMethod
 from occrl.factors._losses import mismatch_loss
-from occrl.factors._method import FactorsMethod
 
 
 def take_step(**loss):

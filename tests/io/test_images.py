@@ -3,8 +3,7 @@ import pytest
 import torch
 from PIL import ExifTags, Image
 
-from occrl.io._images import read_images
-from occrl.io._sources import images_at
+from occrl.io import Resizer, read_images
 
 GREY = np.random.default_rng(0).integers(256, size=(2, 16, 16), dtype=np.uint8)
 RGB = np.repeat(GREY[..., None], 3, axis=-1)
@@ -16,31 +15,31 @@ def test_every_form_gives_the_same_pixels(tmp_path):
     Image.fromarray(GREY[1].astype(np.uint16) * 257).save(paths[1])
     opaque = np.concatenate([RGB, np.full((2, 16, 16, 1), 255, np.uint8)], axis=-1)
     for form in (RGB, GREY, GREY[..., None], opaque, paths, list(map(Image.fromarray, GREY))):
-        pixels, size = read_images(form, 16)
+        pixels, size = read_images(form, Resizer(16))
         np.testing.assert_array_equal(pixels, RGB)
         assert size == (16, 16)
 
 
 def test_transparency_becomes_white():
-    assert (read_images(np.zeros((1, 16, 16, 4), np.uint8), 16)[0] == 255).all()
+    assert (read_images(np.zeros((1, 16, 16, 4), np.uint8), Resizer(16))[0] == 255).all()
 
 
 def test_results_take_the_common_size_or_else_the_training_size():
     wide, tall = Image.new("RGB", (30, 20)), Image.new("RGB", (20, 30))
-    assert read_images([wide, wide], 16)[1] == (20, 30)
-    assert read_images([wide, tall], 16)[1] == (16, 16)
+    assert read_images([wide, wide], Resizer(16))[1] == (20, 30)
+    assert read_images([wide, tall], Resizer(16))[1] == (16, 16)
 
 
 def test_bad_images_are_named(tmp_path):
     (tmp_path / "broken.png").write_text("not a picture")
     with pytest.raises(ValueError, match=r"broken\.png"):
-        read_images([tmp_path / "broken.png"], 16)
+        read_images([tmp_path / "broken.png"], Resizer(16))
     with pytest.raises(ValueError, match="float64; expected uint8"):
-        read_images(RGB / 255, 16)
+        read_images(RGB / 255, Resizer(16))
     with pytest.raises(ValueError, match="one colour image"):
-        read_images(RGB[0], 16)
+        read_images(RGB[0], Resizer(16))
     with pytest.raises(ValueError, match=r"got \[2, 3, 16, 16\]"):
-        read_images(RGB.transpose(0, 3, 1, 2), 16)
+        read_images(RGB.transpose(0, 3, 1, 2), Resizer(16))
 
 
 def turned(image, path):
@@ -79,33 +78,33 @@ RAMP = (255 - np.add.outer(np.arange(16) * 12, np.arange(16) * 3)).astype(np.uin
 @pytest.mark.parametrize("name", SAVED)
 def test_every_way_of_saving_gives_the_same_pixels(tmp_path, name):
     SAVED[name](Image.fromarray(RAMP).convert("RGB"), tmp_path / name)
-    pixels, _ = read_images(images_at(tmp_path), 16)
+    pixels, _ = read_images(tmp_path, Resizer(16))
     assert abs(pixels[0].astype(int) - RAMP[..., None]).max() <= 2 * (".jp" in name.lower())
 
 
 def test_values_with_no_set_white_and_single_tensors_are_refused(tmp_path):
     Image.fromarray(RAMP.astype(np.int32)).save(tmp_path / "counts.tif")
     with pytest.raises(ValueError, match=r"counts\.tif.*no set white"):
-        read_images([tmp_path / "counts.tif"], 16)
+        read_images([tmp_path / "counts.tif"], Resizer(16))
     with pytest.raises(ValueError, match="one colour image"):
-        read_images(torch.zeros(3, 16, 16), 16)
+        read_images(torch.zeros(3, 16, 16), Resizer(16))
 
 
 def test_a_file_cut_short_is_named(tmp_path):
     Image.fromarray(RGB[0]).save(tmp_path / "cut.png")
     (tmp_path / "cut.png").write_bytes((tmp_path / "cut.png").read_bytes()[:200])
     with pytest.raises(ValueError, match=r"cut\.png: .*truncated"):
-        read_images([tmp_path / "cut.png"], 16)
+        read_images([tmp_path / "cut.png"], Resizer(16))
 
 
 @pytest.mark.parametrize("side", [9_000, 11_000, 900_000])
 def test_an_absurd_image_is_refused_by_its_header(tmp_path, side):
     (tmp_path / "huge.pgm").write_text(f"P5 {side} {side} 255 ")
     with pytest.raises(ValueError, match="more than 80,000,000 pixels"):
-        read_images([tmp_path / "huge.pgm"], 16)
+        read_images([tmp_path / "huge.pgm"], Resizer(16))
 
 
 def test_postscript_is_never_handed_to_an_interpreter(tmp_path):
     Image.fromarray(RGB[0]).save(tmp_path / "program.png", "EPS")
     with pytest.raises(ValueError, match="none of PNG"):
-        read_images([tmp_path / "program.png"], 16)
+        read_images([tmp_path / "program.png"], Resizer(16))

@@ -245,7 +245,11 @@ def test_calls_that_overlap_have_their_own_failure_words(emulator, emulate):
     emulate(emulator)
     queue, words = _cuda.Queue(emulator, torch.eye(2), 0), []
     hungarian(torch.eye(2))
-    queue.run(lambda word: (words.append(word), queue.run(words.append, False)), False)
+
+    def inner(_, word):
+        words.append(word)
+
+    queue.run(lambda _, word: (words.append(word), queue.run(inner, avoid=False)), avoid=False)
     assert len(set(words)) == 2
 
 
@@ -262,7 +266,7 @@ def test_the_device_is_switched_only_if_it_is_not_current(is_current, emulator, 
     monkeypatch.setattr(torch.cuda, "current_device", lambda: -1 if is_current else 0)
     monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda _: 0, raising=False)
     monkeypatch.setattr(torch.Tensor, "is_cuda", True, raising=False)
-    monkeypatch.setattr(_cuda, "obstacle", lambda _: "")
+    monkeypatch.setattr(_cuda, "unsupported_reason", lambda _: "")
     monkeypatch.setattr(core, "cuda", emulator)
     assert hungarian(torch.eye(2)).tolist() == [1, 0]
     assert switches == ([] if is_current else [-1])

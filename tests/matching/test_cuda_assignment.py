@@ -86,7 +86,7 @@ def test_two_huge_values(device):
     "huge",
     [(1e8, 1e9), (1e5, 1e7, 1e9), (1e9, -3e9), (1e9, 1e20, -1e30), (2.0**100, 3 * 2.0**99), ()],
 )
-def test_several_huge_values_swamp_nothing(huge, dtype, device):
+def test_several_huge_values_lose_no_precision(huge, dtype, device):
     rng = np.random.default_rng(1)
     huge = huge or (np.finfo(dtype).max, 1e18, -1e9)
     for shape in [(24, 3, 3), (12, 4, 5), (12, 5, 4)]:

@@ -91,7 +91,7 @@ def test_a_mechanism_whose_cells_are_all_huge_and_all_differ(dtype, backend):
 @each_dtype
 @pytest.mark.parametrize("kind", HUGE)
 @pytest.mark.parametrize("shape", [(3, 3, 3), (4, 4, 4), (2, 2, 9)])
-def test_huge_values_swamp_no_exact_matching(shape, kind, dtype, backend):
+def test_huge_values_cost_no_precision_in_exact_matching(shape, kind, dtype, backend):
     costs = problems(kind, shape, 24)[0].astype(dtype)
     match = double_matching(costs)
     np.testing.assert_array_equal(match.cost, match.lower_bound)
@@ -104,7 +104,7 @@ def test_huge_values_swamp_no_exact_matching(shape, kind, dtype, backend):
 @each_dtype
 @pytest.mark.parametrize("kind", HUGE)
 @pytest.mark.parametrize("shape", [(3, 3, 3), (5, 5, 5), (7, 7, 8)])
-def test_huge_values_swamp_no_relaxation(shape, kind, dtype, backend):
+def test_huge_values_cost_no_precision_in_relaxation(shape, kind, dtype, backend):
     costs, stand_ins = problems(kind, shape, 8)
     weights, totals = relaxed_double_matching(costs.astype(dtype))
     # Weights in float32 are too coarse to be multiplied by the stand-ins.

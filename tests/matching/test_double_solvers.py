@@ -33,7 +33,7 @@ def separable(rng, shape):
     return sum(rng.integers(0, 4, part) / 10 for part in parts)
 
 
-def twins(rng, shape):
+def symmetric(rng, shape):
     """Some mechanisms are equal, and so are some slots."""
     i, j, k = np.ix_(*(rng.integers(0, size, size) for size in shape[1:]))
     return rng.random(shape)[:, i, j, k]
@@ -49,7 +49,7 @@ KINDS = {
     "separable": separable,
     "forbidden": forbidden,
     "forbidden ties": lambda rng, shape: np.where(np.isinf(forbidden(rng, shape)), np.inf, 0.1),
-    "twins": twins,
+    "symmetric": symmetric,
 }
 SMALL = [(1, 1, 1), (1, 3, 9), (2, 2, 2), (2, 9, 3), (3, 3, 3), (3, 4, 4), (3, 3, 9), (4, 4, 5)]
 MEDIUM = [(4, 5, 5), (5, 6, 6), (7, 7, 7), (7, 8, 8), (5, 9, 12), (9, 9, 9)]

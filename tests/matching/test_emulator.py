@@ -14,7 +14,7 @@ EDITS = {
     "emulator.h": {
         "#pragma once": "#pragma once\n#include <cstdlib>\n#define PLANTED(x) !!getenv(#x)",
     },
-    "pairing.h": {
+    "partial_assignment.h": {
         "col < cost_.cols && partners_": "col < cost_.cols + PLANTED(off_by_one) && partners_",
     },
     "shortest_paths.h": {

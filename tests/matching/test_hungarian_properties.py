@@ -156,7 +156,7 @@ def test_avoid_on_large_sparse_problems(dtype):
 @each_dtype
 @pytest.mark.parametrize("huge", [1e4, 1e9, 1e20, "max"])
 @pytest.mark.parametrize("signs", [(1,), (-1,), (1, -1)])
-def test_a_repeated_huge_value_swamps_nothing(signs, huge, dtype):
+def test_a_repeated_huge_value_loses_no_precision(signs, huge, dtype):
     rng = np.random.default_rng(5)
     huge = np.finfo(dtype).max if huge == "max" else huge
     for shape in small_shapes(rng, 3):
@@ -180,7 +180,7 @@ def test_a_huge_value_in_large_problems(shape, dtype):
     assert cost[linear_sum_assignment(huge)].sum() == best
 
 
-def test_a_penalty_added_to_float32_costs_swamps_nothing():
+def test_a_penalty_added_to_float32_costs_loses_no_precision():
     rng = np.random.default_rng(7)
     shape = (35, 8, 8)
     costs = (rng.random(shape) + 1e6 * (rng.random(shape) < 0.7)).astype(np.float32)

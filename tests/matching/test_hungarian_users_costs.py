@@ -83,7 +83,7 @@ def test_a_gate_beside_dummy_columns():
 @pytest.mark.parametrize(
     "huge", [(1e8, 1e9), (1e5, 1e9, 1e20), (-1e9, 3e9), (1e18, 1e30), (1e20, 2e20), (1e9, 3e38)]
 )
-def test_several_huge_values_swamp_nothing(huge, dtype, assert_optimal):
+def test_several_huge_values_lose_no_precision(huge, dtype, assert_optimal):
     rng = np.random.default_rng(3)
     for shape in rng.integers(2, 6, (6, 2)):
         costs = rng.integers(-4, 60, (32, *shape)).astype(dtype)

@@ -55,7 +55,7 @@ def test_a_checkout_without_kernels_names_the_cause(tmp_path):
 
 
 def test_the_environment_chooses_instruction_set_and_threads():
-    program = "from occrl.matching import describe; print(describe())"
+    program = "from occrl._diagnostics.facts import active_kernels; print(active_kernels())"
     chosen = output(program, env={**os.environ, "OCCRL_ISA": "scalar", "OMP_NUM_THREADS": "3"})
     assert "'instruction set': 'scalar', 'matcher threads': '3'" in chosen
     assert "OCCRL_ISA=mmx" in run(program, env={**os.environ, "OCCRL_ISA": "mmx"}).stderr

@@ -140,7 +140,7 @@ def test_malformed_arrays(array, value):
         hungarian(sparse)
 
 
-def test_huge_values_swamp_nothing(assert_optimal):
+def test_huge_values_lose_no_precision(assert_optimal):
     rng = np.random.default_rng(3)
     for shape in rng.integers(2, 7, (150, 2)):
         cost = rng.random(shape)

@@ -7,7 +7,7 @@ import torch
 import occrl
 from occrl.data import SceneGenerator
 from occrl.objects import offset_loss
-from occrl.objects.networks._resnet import resnet18
+from occrl.objects.convnet._network import resnet18
 
 
 def test_the_full_width_has_the_published_number_of_weights():

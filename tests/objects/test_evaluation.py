@@ -1,20 +1,21 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
+import torch
 
 from occrl.config import override
 from occrl.data import SceneConfig, SceneGenerator
-from occrl.objects import ObjectsConfig
+from occrl.objects import ObjectsConfig, SlotMethod
 from occrl.objects._evaluation import (
     Observed,
-    align_by_offsets,
     align_slots,
     disentanglement,
     latent_error,
-    observe,
     score,
+    select,
 )
-from occrl.objects._method import ObjectsMethod
-from occrl.objects._projections import score_projections
+from occrl.objects.slots._projections import score_projections
 
 
 @pytest.fixture
@@ -54,20 +55,27 @@ def test_the_latent_error_forgives_a_constant_but_not_a_mirror():
 @pytest.mark.parametrize("seed", range(3))
 def test_an_untrained_model_scores_low(seed):
     config = override(ObjectsConfig(), {"seed": seed, "eval.scenes": 100})
-    subject = ObjectsMethod(config).subject()
-    scores = score(observe(subject.model, subject.test()), "xy")
+    scores = SlotMethod(config).evaluate()
     assert scores["mcc"] < 0.5
     assert scores["ld"] < 0.4
     assert scores["mask_iou"] < 0.15
     assert scores["double_matching"]["ld"] < 0.4
 
 
+def align_by_offsets(before, after, offsets):
+    model = SimpleNamespace(
+        latents=lambda _: after, module=SimpleNamespace(offset_unit=torch.ones(2))
+    )
+    pairs, first = SimpleNamespace(after=None, offsets=offsets), SimpleNamespace(latents=before)
+    return select(before, SlotMethod.follow(model, pairs, first).source)
+
+
 def test_double_matching_finds_each_objects_slot_but_does_not_flatter_noise():
     rng = np.random.default_rng(0)
     true, offsets, *noise = rng.standard_normal((4, 1000, 4, 2))
     before, after = true[:, [2, 0, 3, 1]], (true + offsets)[:, ::-1]
-    np.testing.assert_array_equal(align_by_offsets(before, after, offsets, np.ones(2))[0], true)
-    assert disentanglement(align_by_offsets(*noise, offsets, np.ones(2))[0], true)["mcc"] < 0.05
+    np.testing.assert_array_equal(align_by_offsets(before, after, offsets), true)
+    assert disentanglement(align_by_offsets(*noise, offsets), true)["mcc"] < 0.05
 
 
 def aligned(predicted, true, **fields):

@@ -5,19 +5,22 @@ from PIL import Image
 from torch import nn
 
 from occrl.config import override
-from occrl.objects import ModelConfig, ObjectNetwork, ObjectsConfig
-from occrl.objects._config import WITHOUT_ADDITIONS as SWITCHES
-from occrl.objects._method import ObjectsMethod
-from occrl.objects.networks._geometry import farthest_tokens, position_basis
+from occrl.data import SceneConfig, SceneGenerator
+from occrl.objects import WITHOUT_ADDITIONS as SWITCHES
+from occrl.objects import ModelConfig, ObjectNetwork, ObjectsConfig, SlotMethod
+from occrl.objects.networks._geometry import position_basis
+from occrl.objects.slots._initialisers import farthest_tokens
 
-FULL_SIZE = {"model.architecture": "paper", "model.width": 8, "scene.image_size": 16}
+FULL_SIZE = {
+    "model": {"encoder": "pixels", "decoder": "convolutional", "head": "separate", "width": 8},
+    "scene.image_size": 16,
+}
 SINKHORN = SWITCHES | {"model.sinkhorn": True, "model.implicit": True}
 
 
 def total_loss(overrides):
-    method = ObjectsMethod(override(ObjectsConfig(), overrides))
-    rng = np.random.default_rng(0)
-    return method, sum(method.losses(method.scenes.pairs(4, rng), rng).values())
+    method = SlotMethod(override(ObjectsConfig(), {"train.batch_size": 4} | overrides))
+    return method, sum(method.losses(method.draw(0, np.random.default_rng(0)).tensors).values())
 
 
 @pytest.mark.parametrize("key", SWITCHES)
@@ -39,10 +42,9 @@ def test_every_weight_gets_a_finite_gradient(overrides, autocast):
 def test_the_sign_mode_is_blind_to_an_offsets_length(sign_only):
     sparse = {"scene.moved": 1, "loss.matcher": "minimum", "loss.sign_only": sign_only}
     method, _ = total_loss(sparse)
-    pairs = method.scenes.pairs(4, np.random.default_rng(0))
+    batch = method.draw(0, np.random.default_rng(0)).tensors
     true, longer, reversed_ = (
-        method.losses(pairs._replace(offsets=factor * pairs.offsets), np.random.default_rng(0))
-        for factor in (1, 3, -1)
+        method.losses(batch | {"offsets": factor * batch["offsets"]}) for factor in (1, 3, -1)
     )
     assert (true["latent"] == longer["latent"]) == sign_only
     assert true["latent"] != reversed_["latent"]
@@ -82,10 +84,15 @@ def test_calibration_finds_the_background_and_each_propertys_unit():
 
 
 def test_encoding_is_independent_of_batching_and_follows_the_images_size():
-    method = ObjectsMethod(ObjectsConfig())
-    model, images = method.model, method.scenes.labelled(11, np.random.default_rng(0)).images
+    method = SlotMethod(ObjectsConfig())
+    model, images = (
+        method.model,
+        SceneGenerator(SceneConfig()).labelled(11, np.random.default_rng(0)).images,
+    )
     together = model.encode(images)
-    for whole, part in zip(together, model.encode(images[5:6]), strict=True):
+    for whole, part in zip(
+        together.arrays().values(), model.encode(images[5:6]).arrays().values(), strict=True
+    ):
         np.testing.assert_array_equal(whole[5:6], part)
     assert not np.array_equal(model.encode(images, seed=1).latents, together.latents)
     masks = model.encode([Image.fromarray(images[0]).resize((90, 50))]).masks

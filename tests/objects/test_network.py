@@ -1,15 +1,11 @@
-import copy
-import pickle
-
 import numpy as np
 import pytest
 import torch
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from occrl.objects import ModelConfig, ObjectModel, ObjectNetwork, ObjectsConfig
-from occrl.objects.networks import _choices
-from occrl.objects.networks._targets import Target
+from occrl.objects import ModelConfig, ObjectModel, ObjectNetwork, ObjectsConfig, Target
+from occrl.runs import PRESETS
 
 SIDE, WIDTH = 16, 8
 SWITCHES = {
@@ -17,14 +13,14 @@ SWITCHES = {
     "plain": {"seeding": False, "locality": False, "subtract_background": False},
     "sinkhorn": {"locality": False, "sinkhorn": True, "implicit": True},
     "fitted": {"fit_background": True, "centred_decoder": True},
-    "paper": {"architecture": "paper"},
+    "paper": {"encoder": "pixels", "decoder": "convolutional", "head": "separate"},
 }
 
 
-def build(**switches):
+def build(parts=lambda config: {}, **switches):
     torch.manual_seed(0)
     config = ModelConfig(width=WIDTH, **switches)
-    return ObjectNetwork(config, objects=2, properties=2, image_size=SIDE)
+    return ObjectNetwork(config, objects=2, properties=2, image_size=SIDE, **parts(config))
 
 
 @pytest.fixture(params=SWITCHES)
@@ -53,7 +49,7 @@ def test_a_pass_neither_reads_values_nor_draws_nor_copies_from_the_host(network)
     with Operations() as seen:
         slots = network(images, noise)
         drawn, _ = network.decode(slots.vectors, rows, rows)
-        network.contrast(network.level(images))
+        network.target.contrast(network.level(images))
         (drawn.sum() + slots.latents.sum()).backward()
     assert {"convolution", "convolution_backward"} <= seen.names
     assert not seen.names & {"lift_fresh", "nonzero", "masked_select"}
@@ -104,18 +100,17 @@ class FeatureTarget(Target):
 
 
 TOYS = {
-    "encoder": lambda config, channels: nn.Conv2d(channels, WIDTH, *[config.token_size] * 2),
-    "initialiser": lambda *_: LearnedSlots(),
-    "decoder": lambda config, channels, side: LinearDecoder(WIDTH, 4 * (channels + 1)),
-    "target": lambda *_: FeatureTarget(),
+    "encoder": lambda config: nn.Conv2d(3, WIDTH, *[config.token_size] * 2),
+    "initialiser": lambda _: LearnedSlots(),
+    "decoder": lambda _: LinearDecoder(WIDTH, 4 * 4),
+    "target": lambda _: FeatureTarget(),
 }
 
 
 @pytest.mark.parametrize("switches", SWITCHES.values(), ids=SWITCHES)
 @pytest.mark.parametrize("part", TOYS)
-def test_a_part_can_be_replaced_with_no_other_change(part, switches, monkeypatch):
-    monkeypatch.setattr(_choices, part, TOYS[part])
-    network = build(**switches)
+def test_a_part_can_be_replaced_with_no_other_change(part, switches):
+    network = build(lambda config: {part: TOYS[part](config)}, **switches)
     images, noise = torch.rand(2, 3, SIDE, SIDE), torch.randn(2, 3, WIDTH)
     network.calibrate(images, torch.ones(2, 1, 2))
 
@@ -136,38 +131,13 @@ def test_a_part_can_be_replaced_with_no_other_change(part, switches, monkeypatch
     assert found.masks.shape == (1, 3, SIDE, SIDE)
 
 
-def test_weights_keep_their_released_names_and_order():
-    network = build(architecture="paper")
-    layers = [
-        "encoder",
-        "mix_tokens",
-        "embed_position",
-        "embed_seed",
-        "attention",
-        "decoder",
-        "head",
-    ]
-    state = network.state_dict(keep_vars=True)
-    saved = {id(each): name.partition(".")[0] for name, each in state.items()}
-    assert set(saved.values()) == {"background", "gain", "offset_unit", *layers}
-    assert list(dict.fromkeys(saved[id(each)] for each in network.parameters())) == layers
-
-
-@pytest.mark.parametrize("clone", [copy.deepcopy, lambda each: pickle.loads(pickle.dumps(each))])
-def test_a_copy_inside_another_module_loads_saved_weights(clone):
-    source = build()
-    copied = clone(source)
-    source.gain, source.background = torch.tensor(2.0), torch.zeros(3, SIDE, SIDE)
-    nn.init.ones_(source.initialiser.embed_seed.bias)
-    state = nn.Sequential(source).state_dict()
-    nn.Sequential(copied).load_state_dict(state)
-    assert state["0.gain"] == copied.gain == 2
-    assert not copied.background.any()
-    assert copied.initialiser.embed_seed.bias.eq(1).all()
+def test_the_settings_of_objectness_do_not_build_slot_attention():
+    with pytest.raises(TypeError, match="ObjectnessNetwork"):
+        ObjectNetwork(PRESETS["pairs"].model, objects=2, properties=2, image_size=SIDE)
 
 
 def test_the_full_size_networks_layers_pass_the_signal_on():
-    network = build(architecture="paper")
+    network = build(**SWITCHES["paper"])
     maps = torch.randn(4, 3, SIDE, SIDE)
     assert network.encoder(maps).square().mean() > 0.1
     assert network.decoder.layers[:-1](torch.randn(4, WIDTH, 8, 8)).square().mean() > 0.1

@@ -1,16 +1,16 @@
 import json
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 
 import occrl
-from occrl.experiments import evaluate
-from occrl.objects._objectness_losses import matte_loss, noticeable_change
-from occrl.objects._report import _warnings
+from occrl import evaluate
+from occrl.objects import ObjectnessConfig, ObjectnessNetwork
 from occrl.objects.networks._geometry import position_basis
-from occrl.objects.networks._voting import claims, k_means
+from occrl.objects.objectness._losses import matte_loss, noticeable_change
+from occrl.objects.objectness._unet import UNet
+from occrl.objects.objectness._voting import claims, k_means
 
 BRIEF = {"train": {"steps": 2, "batch_size": 2, "validate_every": 0, "accelerator": "cpu"}}
 
@@ -95,8 +95,7 @@ def test_a_camera_that_moves_gets_a_warning_though_the_offsets_are_followed(run)
     data = {name: arrays[name] for name in ("before", "offsets")}
     scores = evaluate(run, data=data | {"after": np.where(backdrop, other, after)})
     assert scores["offset_r2"] > 0.9
-    subject, observed = SimpleNamespace(model=occrl.load(run)), SimpleNamespace(iou=None)
-    assert "keep the camera" in _warnings(subject, observed, scores)[0]
+    assert "keep the camera" in scores["warnings"][0]
 
 
 def test_it_learns_a_property_that_is_not_a_position(tmp_path):
@@ -132,20 +131,25 @@ def test_rows_of_nan_or_zeros_and_their_order_make_no_difference(tmp_path):
     "settings",
     [
         {"loss.matcher": "hungarian"},
-        {"loss.matcher": "minimum", "loss.sign_only": True},
-        {"model.patch": 3, "data.image_size": 21, "loss.matcher": "lp", "loss.pixel_stride": 1},
+        {"loss.sign_only": True},
+        {"data.image_size": 21, "loss.matcher": "lp", "loss.pixel_stride": 1},
     ],
 )
-def test_the_released_settings_still_train(settings, tmp_path):
+def test_other_settings_train(settings, tmp_path):
     model = occrl.train("pairs", data=crowd(30, 0), out=tmp_path, overrides=BRIEF | settings)
     assert np.isfinite(model.encode(crowd(2, 1)["before"]).latents).all()
 
 
-def test_a_switch_of_the_other_network_gets_a_note(tmp_path, capsys):
-    occrl.train(
-        "pairs", data=crowd(30, 0), out=tmp_path, overrides=BRIEF | {"model.seeding": False}
-    )
-    assert "model.seeding has no effect" in capsys.readouterr().err
+def test_the_network_uses_the_encoder_that_it_is_given():
+    def build(encoder):
+        return ObjectnessNetwork(
+            ObjectnessConfig().model, properties=2, image_size=16, encoder=encoder
+        )
+
+    build(own := UNet(16))(torch.rand(1, 3, 16, 16)).latents.sum().backward()
+    assert own.read.weight.grad.any()
+    with pytest.raises(TypeError, match=r"must return occrl\.objects\.Maps"):
+        build(torch.nn.Identity())(torch.rand(1, 3, 16, 16))
 
 
 def test_a_still_object_costs_little_but_a_full_matte_does_not_pay():

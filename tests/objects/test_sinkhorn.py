@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from occrl.objects import ModelConfig, ObjectNetwork
-from occrl.objects.networks._sinkhorn import SinkhornSlotAttention, transport_plan
+from occrl.objects.slots._sinkhorn import SinkhornSlotAttention, transport_plan
 
 
 def test_the_plan_shares_each_token_out_and_fills_the_slots_equally():

@@ -1,13 +1,12 @@
 import copy
+import dataclasses
 import pickle
 
 import numpy as np
 import pytest
 
-import occrl
-from occrl.objects import ObjectEncoding
+from occrl.objects import SlotMethod
 from occrl.objects._encoding import locate
-from occrl.objects._method import ObjectsMethod
 from occrl.objects._tracking import PATIENCE, Tracker
 from occrl.objects._uncertainty import calibration, coverage
 from occrl.runs import PRESETS
@@ -69,29 +68,19 @@ def test_places_are_x_then_y_and_a_slot_that_wins_nothing_has_an_empty_box():
     np.testing.assert_allclose(boxes[0], [[4, 1, 8, 3], [9.5, 5.5, 9.5, 5.5], [0, 0, 10, 6]])
 
 
-def test_an_encoding_of_three_arrays_derives_the_rest():
-    found = ObjectEncoding(np.zeros((1, 3, 4)), masks_of_a_box(), np.array([[True, False, False]]))
-    assert list(found._asdict()) == ["latents", "masks", "is_object"]
-    assert found.presence.tolist() == [[1, 0, 0]]
-    assert found.boxes[0, 0].tolist() == [4, 1, 8, 3]
-    assert found.spread.shape == (1, 3, 4)
-    assert np.isnan(found.spread).all()
-
-
 def test_a_run_without_objectness_has_places_in_each_inputs_pixels():
-    model = ObjectsMethod(PRESETS["balls"]).model
+    model = SlotMethod(PRESETS["balls"]).model
     images = [np.full((*shape, 3), 255, np.uint8) for shape in ((64, 64), (128, 320))]
     found = model.encode(images)
     np.testing.assert_allclose(found.centres[1], found.centres[0] * [5, 2], rtol=1e-5)
     np.testing.assert_array_equal(found.presence, found.is_object)
     assert np.isnan(found.spread).all()
     assert ((model.track(found) >= 0) == found.is_object).all()
-    for again in (pickle.loads(pickle.dumps(found)), copy.deepcopy(found)):
-        np.testing.assert_array_equal(again.boxes, found.boxes)
+    changed = dataclasses.replace(found, latents=found.latents + 1)
+    for again in (pickle.loads(pickle.dumps(found)), copy.deepcopy(found), changed):
+        np.testing.assert_equal(vars(again) | {"latents": 0}, vars(found) | {"latents": 0})
     with pytest.raises(TypeError, match="what encode returned"):
         model.track(images)
-    with pytest.raises(ValueError, match="for the preset pairs only"):
-        occrl.train("balls", overrides={"model.architecture": "objectness"})
 
 
 def test_calibration_mends_each_propertys_spread_and_ignores_padding():

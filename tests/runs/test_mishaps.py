@@ -43,7 +43,9 @@ def finished(tmp_path_factory, own_data, brief):
 def here(tmp_path, monkeypatch):
     """Works in an empty folder, and trains without scoring."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(_runs, "_publish", lambda *_: None)
+    monkeypatch.setattr(
+        _runs, "_publish", lambda method, _, run, __: _runs.Finished(method.model, run)
+    )
 
 
 def reached(path):
@@ -51,14 +53,14 @@ def reached(path):
 
 
 def test_a_run_that_starts_while_another_reads_its_data_gets_its_own_folder(here, monkeypatch):
-    build = _runs._build
+    build = _runs.build
 
     def overtaken(*arguments):
-        monkeypatch.setattr(_runs, "_build", build)
+        monkeypatch.setattr(_runs, "build", build)
         occrl.train("balls", seed=1, overrides=TINY)
         return build(*arguments)
 
-    monkeypatch.setattr(_runs, "_build", overtaken)
+    monkeypatch.setattr(_runs, "build", overtaken)
     occrl.train("balls", seed=2, overrides=TINY)
     assert "seed = 1" in Path("runs/balls/config.toml").read_text()
     assert "seed = 2" in Path("runs/balls-2/config.toml").read_text()
@@ -102,14 +104,14 @@ def test_a_run_of_no_steps_can_be_extended(tmp_path):
     assert reached(tmp_path) == 1
 
 
-def test_weights_from_before_an_unfinished_extension_come_with_a_warning(here, finished, capsys):
+def test_weights_from_before_an_unfinished_extension_come_with_a_warning(here, finished):
     shutil.copytree(finished / "balls", "b")
     assert not run("eval", "b").stderr
     occrl.train("balls", out="b", resume=True, overrides={"train.steps": 4})
     warning = "4 steps but has not finished, so its weights may still be those of step 2"
     assert warning in run("eval", "b").stderr
-    occrl.load("b")
-    assert warning in capsys.readouterr().err
+    with pytest.warns(UserWarning, match=warning):
+        occrl.load("b")
 
 
 def test_a_result_never_replaces_a_source_or_a_training_image(here, finished):

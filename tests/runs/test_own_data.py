@@ -10,9 +10,9 @@ from PIL import Image
 from typer.testing import CliRunner
 
 import occrl
+from occrl import evaluate
 from occrl.cli import app
-from occrl.experiments import evaluate
-from occrl.objects._pairs_method import PairsMethod
+from occrl.objects import ObjectnessMethod
 
 
 def run(*words):
@@ -91,7 +91,7 @@ def test_neither_labels_nor_held_out_pairs_nor_units_reach_the_weights(arrays, b
     settings = brief["pairs"] | {"train.steps": 3}
     labelled = occrl.train("pairs", data=arrays, out=tmp_path / "a", overrides=settings)
     held_out = np.ones(500, bool)
-    held_out[PairsMethod(labelled.config, arrays).data.train] = False
+    held_out[ObjectnessMethod(labelled.config, arrays).pairs.data.train] = False
     before = np.where(held_out[:, None, None, None], 0, arrays["before"])
     offsets = np.where(held_out[:, None, None], 1, arrays["offsets"]) * [2.0**-80, 2.0**20]
     dataset = torch.utils.data.TensorDataset(*map(torch.tensor, (before, arrays["after"], offsets)))
@@ -148,7 +148,7 @@ def test_encode_writes_slots(runs, arrays, own_data, tmp_path):
         )
     with np.load(tmp_path / "slots.npz") as found:
         assert found["names"].tolist() == names
-        for name, values in expected._asdict().items():
+        for name, values in expected.arrays().items():
             np.testing.assert_array_equal(found[name], values, strict=True)
     rows = rows_of(tmp_path / "slots.csv")
     assert [row["image"] for row in rows[::3]] == ["./=cmd.png", names[1]]
@@ -182,7 +182,7 @@ def test_encode_writes_features(runs, own_data, tmp_path):
         ("train pairs --data short.npz", "after has 19"),
         ("train pairs --data few.npz --set model.slots=2", "set model.slots=3"),
         ("train pairs --data few.npz --set data.imagesize=32", "nearest is 'data.image_size'"),
-        ("train pairs --data few.npz --set data.image_size=100000", "from 16 to 512"),
+        ("train pairs --data few.npz --set data.image_size=100000", "less than or equal to 512"),
         ("train pairs --data few.npz --out few.npz", "is a file"),
         ("train groups --data few.npz", "lacks images, groups; it has before"),
         ("train groups --data groups", "cannot read the image {}/groups/青/07.png"),

@@ -9,9 +9,9 @@ import pytest
 import torch
 
 import occrl
+from occrl import evaluate
 from occrl.data import SceneGenerator
-from occrl.experiments import evaluate
-from occrl.objects._method import ObjectsMethod
+from occrl.objects import SlotMethod
 from occrl.training import TrainingDivergedError
 
 SMALL = {
@@ -83,9 +83,9 @@ def test_a_crashed_run_resumes_to_the_same_weights(tmp_path, monkeypatch):
     occrl.train("balls", out=tmp_path / "whole", overrides=overrides)
     assert torch.equal(torch.get_rng_state(), state)
     assert "have not bound" in (tmp_path / "whole/report.html").read_text(encoding="utf-8")
-    draw = ObjectsMethod.draw
+    draw = SlotMethod.draw
     with monkeypatch.context() as patch:
-        patch.setattr(ObjectsMethod, "draw", lambda m, i, rng: draw(m, i, rng) if i < 3 else 1 / 0)
+        patch.setattr(SlotMethod, "draw", lambda m, i, rng: draw(m, i, rng) if i < 3 else 1 / 0)
         with pytest.raises(ZeroDivisionError):
             occrl.train("balls", out=tmp_path / "broken", overrides=overrides)
     with pytest.raises(FileNotFoundError, match="--resume"):

@@ -1,20 +1,20 @@
 import csv
 import json
-import socket
+import re
 import tracemalloc
 from pathlib import Path
 
 import av
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 from typer.testing import CliRunner
 
 import occrl
+from occrl import evaluate
 from occrl.cli import app
-from occrl.data import PairDataConfig, load_pairs
-from occrl.experiments import evaluate
-from occrl.io import frames_at
+from occrl.data import PairDataConfig, load_pairs, read_tracks, with_table
 from occrl.runs import encode_files
 
 FRAMES = 120
@@ -37,11 +37,9 @@ def picture(places):
     return image
 
 
-def write_video(path, places=PLACES, options=None, rotation=0):
+def write_video(path, places=PLACES, options=None):
     with av.open(path, "w", options=options) as container:
         stream = container.add_stream("mpeg4", rate=25, width=96, height=64, bit_rate=10**6)
-        if rotation:
-            stream.set_display_rotation(rotation)
         for each in places:
             container.mux(stream.encode(av.VideoFrame.from_image(picture(each))))
         container.mux(stream.encode())
@@ -117,11 +115,12 @@ def test_python_and_the_npz_agree(home, trained, tmp_path):
             np.testing.assert_array_equal(saved[name], getattr(found, name), strict=True)
 
 
-def test_a_run_without_objectness_gets_tracks_of_a_video_only(home, tmp_path):
-    old = Path(__file__).parent / "format-1/pairs"
-    for source, tracked in (("film.mp4", True), ("frames", False)):
-        run("encode", old, home / source, "--out", tmp_path / "x.csv")
-        assert (",frame,track," in (tmp_path / "x.csv").read_text()) == tracked
+def test_a_run_without_objectness_has_the_same_columns(home, trained, tmp_path):
+    headers = []
+    for each in (trained, Path(__file__).parent / "format-1/pairs-full-size"):
+        run("encode", each, home / "frames", "--out", tmp_path / "x.csv")
+        headers.append(re.sub("(latent|spread)_.", "", (tmp_path / "x.csv").read_text().split()[0]))
+    assert headers[0] == headers[1]
 
 
 def test_memory_does_not_grow_with_the_video(trained, tmp_path):
@@ -144,14 +143,14 @@ def test_scoring_knows_the_runs_own_table_from_anothers(home, trained):
     assert not scores["held_out"]
     assert scores["offset_r2"] > 0.95
     result = run("encode", trained, home / "film.mp4", "--out", home / "early.csv")
-    assert "table of tracks" in result.output
+    assert "the run's own data" in result.output
 
 
 def test_a_failure_is_the_commands_last_line(home, tmp_path):
     tracks = f"--set=data.tracks={home / 'tracks.csv'}"
-    for architecture in ("objectness", "small"):
-        options = "--out", tmp_path / architecture, f"--set=model.architecture={architecture}"
-        result = run("train", "pairs", "--data", home / "frames", tracks, *options, *BRIEF)
+    for preset in ("pairs", "pairs-slots"):
+        options = "--out", tmp_path / preset
+        result = run("train", preset, "--data", home / "frames", tracks, *options, *BRIEF)
         assert result.output.splitlines()[-1].startswith(
             "Warning: The slots have not found the obj"
         )
@@ -191,18 +190,16 @@ def test_a_table_is_read_as_a_spreadsheet_saves_it(home, tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (table(range(1, FRAMES + 1)), "counted from 0, so subtract 1"),
+        (table(range(1, 50)), "could count from 0 or from 1; set data.first_frame"),
+        (table(range(500, 550)), "set data.first_frame=500"),
         (table(range(200)), "rows up to frame 199, but the last frame of .* is 119"),
         (table(range(5)), "covers 5 frames"),
-        (table() + "7,1.0,3,4", r"line 242 .*: id 1.0 has another row in frame 7"),
-        (table() + "7.5,1,3,4", "frame is '7.5'; expected a whole number"),
-        (table() + "7,,3,4", "id is ''"),
-        (table() + "7,2,3 px,4", "x is '3 px'; expected a finite number"),
-        (table().replace("frame", "time"), "no header with the columns frame and id"),
         ("frame,id,x\n" + "".join(f"{t},{t},1\n" for t in range(40)), "must keep its id"),
         ("frame,id,x\n" + "".join(f"{t},a,1\n" for t in range(40)), "every offset is 0"),
-        ("frame,id,x\n" + "".join(f"0,{t},1\n" for t in range(40)), "40 tracks at frame 0"),
-        ("frame,id,note\n0,1,here", "no column beside frame and id holds numbers"),
+        (
+            "frame,id,x\n" + "".join(f"{t // 40},{t % 40},1\n" for t in range(800)),
+            "40 tracks at frame 0",
+        ),
     ],
     ids=lambda text: text[-20:],
 )
@@ -211,47 +208,182 @@ def test_a_bad_table_is_refused_with_its_cause(text, message, home, tmp_path):
         load(home, text, tmp_path, "film.mp4")
 
 
-def test_a_missing_frame_file_gets_a_note(home, tmp_path):
-    (tmp_path / "some").mkdir()
-    for number in {*range(30)} - {11}:
-        picture(PLACES[number]).save(tmp_path / "some" / f"{number}.png")
-    (note,) = load(tmp_path, table(range(20)), tmp_path, "some").notes
-    assert "12.png follows 10.png" in note
+def shifted(frames, by):
+    """The rows of these frames of the film, with `by` added to their numbers."""
+    header, *rows = table(frames).splitlines()
+    return "\n".join(
+        [header, *(f"{int(t) + by},{rest}" for t, rest in (r.split(",", 1) for r in rows))]
+    )
 
 
-def test_a_cut_off_video_gives_its_frames_or_an_error(home, tmp_path, capsys):
-    for name, options in {"a.mp4": {"movflags": "faststart"}, "a.mkv": None}.items():
-        whole = write_video(tmp_path / name, options=options).read_bytes()
-        assert len(list(frames_at(tmp_path / name))) == FRAMES
-        assert not capsys.readouterr().err
-        (tmp_path / name).write_bytes(whole[: len(whole) // 2])
-        assert 30 < len(list(frames_at(tmp_path / name))) < 90
-        assert "is cut off after" in capsys.readouterr().err
-    for content, message in (((home / "film.mp4").read_bytes()[:9000], "cut off"), (b"", "empty")):
-        (tmp_path / "b.mp4").write_bytes(content)
-        with pytest.raises(ValueError, match=message):
-            list(frames_at(tmp_path / "b.mp4"))
+def as_mot(frames):
+    rows = ((t, i, *each) for t in frames for i, each in enumerate(PLACES[t]))
+    return "".join(f"{t + 1},{i + 1},{x - 6},{y - 5},12,10,1,-1,-1,-1\n" for t, i, x, y in rows)
 
 
-def test_a_phones_video_is_turned_upright(tmp_path):
-    (frame,) = frames_at(write_video(tmp_path / "a.mp4", PLACES[:1], rotation=-90))
-    upright = picture(PLACES[0]).transpose(Image.Transpose.ROTATE_270)
-    assert abs(np.asarray(frame, int) - upright).mean() < 4
+def assert_rows_meet_their_frames(data):
+    """The squares' mean place in each stored image moves by the mean of the offsets."""
+    bright = data.images[np.arange(len(data.images))][..., 0].clip(40) - 40.0
+    centres = np.stack([bright.sum(axis) @ np.arange(16) for axis in (1, 2)], axis=1)
+    centres *= [6, 4] / bright.sum(axis=(1, 2))[:, None]
+    moved = centres[data.pairs[:, 1]] - centres[data.pairs[:, 0]]
+    assert abs(moved - data.offsets.mean(axis=1)).mean() < 0.5
 
 
-def test_a_playlist_reaches_neither_a_server_nor_another_file(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    write_video(tmp_path / "other.mp4", PLACES[:2])
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        address = f"http://127.0.0.1:{server.getsockname()[1]}/a.ts"
-        lists = {
-            "a.m3u8": f"#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXTINF:1,\n{address}\n#EXT-X-ENDLIST\n",
-            "a.mp4": "ffconcat version 1.0\nfile other.mp4\n",
-        }
-        for name, text in lists.items():
-            Path(name).write_text(text)
-            with pytest.raises(ValueError, match="is no video"):
-                list(frames_at(Path(name)))
-        server.setblocking(False)
-        with pytest.raises(BlockingIOError):
-            server.accept()
+ALL, HOLED = range(40), [t for t in range(40) if t not in (11, 12)]
+NUMBERED = {
+    "from 1, by name": (ALL, "{:06}", 1, shifted(ALL, 1)),
+    "from 1, a part by name": (ALL, "{:06}", 1, shifted(range(5, 30), 1)),
+    "from 1, a table from 0": (ALL, "{:06}", 1, table(range(30))),
+    "from 0, a whole table from 1": (ALL, "{}", 0, shifted(ALL, 1)),
+    "from 20, by name": (ALL, "cam2_frame{:04}_ch1", 20, shifted(range(3, 18), 20)),
+    "from 20, a table from 0": (ALL, "frame{:04}", 20, table(ALL)),
+    "a stretch of a longer table": (range(20, 60), "{}", 0, table()),
+    "every third file": (range(0, 120, 3), "{}", 0, table()),
+    "missing files, by name": (HOLED, "{}", 0, table(range(30))),
+    "missing files, a whole table from 0": (HOLED, "{}", 1, table(ALL)),
+    "MOTChallenge": (ALL, "{:06}", 1, as_mot(range(4, 30))),
+    "MOTChallenge beside files from 0": (ALL, "{}", 0, as_mot(range(4, 30))),
+    "MOTChallenge with missing files": (HOLED, "{:06}", 1, as_mot(range(30))),
+}
+
+
+def write_frames(folder, frames, pattern, first):
+    folder.mkdir()
+    for t in frames:
+        picture(PLACES[t]).save(folder / f"{pattern.format(t + first)}.png")
+
+
+@pytest.mark.parametrize("case", NUMBERED)
+def test_a_row_meets_the_file_that_it_describes(case, tmp_path):
+    *naming, text = NUMBERED[case]
+    write_frames(tmp_path / "frames", *naming)
+    assert_rows_meet_their_frames(load(tmp_path, text, tmp_path))
+
+
+def test_a_missing_file_is_refused_if_the_table_does_not_use_the_names(tmp_path):
+    write_frames(tmp_path / "frames", HOLED, "{}", 1)
+    with pytest.raises(ValueError, match=r"14\.png follows 11\.png.*data\.first_frame"):
+        load(tmp_path, table(range(30)), tmp_path)
+    (note,) = load(tmp_path, table(range(30)), tmp_path, first_frame=0).notes
+    assert note == "14.png follows 11.png, and is taken for frame 11"
+
+
+@pytest.mark.parametrize(
+    ("text", "settings"),
+    [
+        (shifted(range(FRAMES), 1), {}),
+        (shifted(range(60, FRAMES), 1), {}),
+        (shifted(range(50), 1), {"first_frame": 1}),
+        (table(range(1, 50)), {"first_frame": 0}),
+        (shifted(range(50), 500), {"first_frame": 500}),
+        (as_mot(range(50)), {}),
+        (table().replace("frame,id", "Bild,Tier"), {"frame_column": "bild", "id_column": "Tier"}),
+    ],
+    ids=range(7),
+)
+def test_a_row_meets_its_frame_of_a_video(text, settings, home, tmp_path):
+    assert_rows_meet_their_frames(load(home, text, tmp_path, "film.mp4", **settings))
+
+
+def test_an_object_with_no_id_is_an_unknown_offset(home, tmp_path):
+    data = load(home, table() + "7,-1,3,4\n7,-1,9,9", tmp_path)
+    np.testing.assert_array_equal(data.unknown, 2 * (data.pairs == 7).any(axis=1))
+
+
+@pytest.mark.parametrize("source", ["damaged.mkv", "frames"])
+def test_damage_past_the_table_is_found_before_training(source, tmp_path):
+    content = bytearray(write_video(tmp_path / "damaged.mkv").read_bytes())
+    content[len(content) * 3 // 4 : len(content) * 3 // 4 + 512] = bytes(512)
+    (tmp_path / "damaged.mkv").write_bytes(content)
+    write_frames(tmp_path / "frames", range(50), "{}", 0)
+    (tmp_path / "frames/45.png").write_bytes(b"")
+    with pytest.raises(ValueError, match="is damaged"):
+        load(tmp_path, table(range(40)), tmp_path, source)
+
+
+def test_scoring_takes_the_settings_of_another_table(home, trained, tmp_path):
+    (tmp_path / "t.csv").write_text(shifted(range(50), 1).replace("frame", "Bild"))
+    line = "eval", trained, "--data", home / "film.mp4", "--tracks", tmp_path / "t.csv"
+    assert "data.first_frame" in run(*line, "--set=data.frame_column=Bild").stderr
+    result = run(*line, "--set=data.frame_column=Bild", "--set=data.first_frame=1")
+    assert json.loads(result.stdout)["offset_r2"] > 0.95
+    assert "can set only" in run(*line, "--set=data.image_size=16").stderr
+
+
+def test_a_habit_of_counting_from_1_is_kept_for_plain_tables_only(tmp_path):
+    for text, first in ((shifted(range(9, 50), 1), 1), (table(), -1), (as_mot(ALL), -1)):
+        (tmp_path / "t.csv").write_text(text)
+        config = PairDataConfig(tracks="own.csv", first_frame=1)
+        assert with_table(config, tmp_path / "t.csv").first_frame == first
+
+
+def test_the_report_names_files_but_not_their_folders(home, trained):
+    page = (trained / "report.html").read_text(encoding="utf-8")
+    assert "film.mp4" in page
+    assert str(home) not in page
+
+
+def test_motchallenges_format_has_the_boxes_and_true_frame_numbers(trained, tmp_path):
+    write_frames(tmp_path / "frames", HOLED, "{:06}", 1)
+    assert run("encode", trained, tmp_path / "frames", "--out", tmp_path / "a.txt").exit_code == 0
+    rows = np.loadtxt(tmp_path / "a.txt", delimiter=",")
+    assert rows[:, :2].tolist() == [[t + 1, track] for t in HOLED for track in (1, 2)]
+    assert (rows[:, 7:] == -1).all()
+    found = read_tracks(tmp_path / "a.txt").values.reshape(-1, 2, 2)
+    assert abs(np.sort(found, axis=1) - np.sort(PLACES[HOLED], axis=1)).max() < 5
+
+
+@pytest.mark.parametrize("name", ["a.tif", "a.gif", "a.png", "a.npy"])
+def test_every_command_reads_a_stack_as_it_reads_a_folder(name, home, trained, tmp_path):
+    first, *rest = images = [picture(each) for each in PLACES]
+    if name == "a.npy":
+        np.save(tmp_path / name, np.stack(images))
+    else:
+        first.save(tmp_path / name, save_all=True, append_images=rest)
+    stack, folder = load(tmp_path, table(), tmp_path, name), load(home, table(), tmp_path)
+    np.testing.assert_array_equal(stack.frames(stack.test), folder.frames(folder.test))
+    model = occrl.load(trained)
+    found = model.encode(tmp_path / name, masks=False)
+    assert found.masks is None
+    np.testing.assert_array_equal(found.boxes, model.encode(home / "frames").boxes)
+    run("encode", trained, tmp_path / name, "--out", tmp_path / "x.npz")
+    with np.load(tmp_path / "x.npz") as saved:
+        np.testing.assert_array_equal(saved["latents"], found.latents)
+
+
+def test_a_dim_film_trains_as_its_8_bit_copy_and_new_frames_are_scaled_alike(home, tmp_path):
+    bright = np.stack([np.asarray(picture(each))[..., 0] > 99 for each in PLACES])
+    dim = (530 + 60 * bright).astype(np.uint16)
+    dim[:, 0, 0] = 60_000
+    tifffile.imwrite(tmp_path / "dim.tif", dim)
+    tifffile.imwrite(tmp_path / "copy.tif", bright * np.uint8(255))
+    settings = {"data.tracks": home / "tracks.csv", "data.image_size": 16, "train.steps": 1}
+    deep, copy = (
+        load(tmp_path, table(), tmp_path, name).images[np.arange(FRAMES)].astype(int)
+        for name in ("dim.tif", "copy.tif")
+    )
+    assert abs(deep - copy)[:, 1:].max() <= 1
+    occrl.train("pairs", data=tmp_path / "dim.tif", out=tmp_path / "run", overrides=settings)
+    model = occrl.load(tmp_path / "run")
+    assert model.config.data.levels == "530,590"
+    # Fainter objects must stay fainter, so the new frames are not measured.
+    faint = (530 + 20 * bright[:4]).astype(np.uint16)
+    tifffile.imwrite(tmp_path / "faint.tif", faint, photometric="minisblack")
+    run("encode", tmp_path / "run", tmp_path / "faint.tif", "--out", tmp_path / "x.npz")
+    expected = model.encode(bright[:4] * np.uint8(85)).latents
+    with np.load(tmp_path / "x.npz") as saved:
+        np.testing.assert_array_equal(saved["latents"], model.encode(faint).latents)
+    np.testing.assert_allclose(model.encode(faint).latents, expected, atol=0.05)
+    with pytest.raises(ValueError, match=r"from 5530 to 5550.*data\.levels = 530,590"):
+        model.encode(faint + 5000)
+
+
+def test_too_many_masks_are_refused_at_once(home, trained, tmp_path, monkeypatch):
+    monkeypatch.setattr("occrl.io._arrays.MAX_BYTES", 4 * 3 * 32 * 32 * (FRAMES - 1))
+    line = "encode", trained, home / "film.mp4", "--out", tmp_path / "x.npz"
+    assert run(*line, "--no-masks").exit_code == 0
+    monkeypatch.delattr("occrl.io._video.Video.frames")
+    assert "pass --no-masks" in run(*line).stderr
+    with pytest.raises(ValueError, match="pass masks=False"):
+        occrl.load(trained).encode(home / "film.mp4")

@@ -8,9 +8,8 @@ from pathlib import Path
 import torch
 
 import occrl
-from occrl.factors._method import FactorsMethod
-from occrl.objects._method import SlotMethod
-from occrl.objects._objectness_method import ObjectnessMethod
+from occrl.factors import FactorsMethod
+from occrl.objects import ObjectnessMethod
 from occrl.training._run import RunFolder
 
 out, rank = Path(sys.argv[1]), os.environ["RANK"]
@@ -33,7 +32,7 @@ def loss_and_weights(method, losses):
     return sum(losses.values()).item(), weights
 
 
-for method in (SlotMethod, ObjectnessMethod, FactorsMethod):
+for method in (ObjectnessMethod, FactorsMethod):
     watch(method, "step", loss_and_weights)
 watch(RunFolder, "save_checkpoint", lambda *_: True)
 

@@ -9,8 +9,8 @@ import pytest
 import torch
 from torch import nn
 
+from occrl import runs
 from occrl.config import override
-from occrl.runs._registry import PRESETS, recipe_of
 from occrl.training import (
     RunFolder,
     TrainingDivergedError,
@@ -40,11 +40,7 @@ CASES = {
     "plain": ("balls-plain", SMALL | {"loss.latent_start": 0}, 1),
     "paper": ("balls-paper", SMALL | {"loss.latent_start": 0}, 1),
     "pairs": ("pairs", {"data.path": str(OLD_RUNS / "pairs.npz"), "model.iterations": 2}, 1),
-    "fitted": (
-        "pairs",
-        {"data.path": str(OLD_RUNS / "pairs.npz"), "model.architecture": "small"},
-        1,
-    ),
+    "fitted": ("pairs-slots", {"data.path": str(OLD_RUNS / "pairs.npz")}, 1),
     "convnet": ("convnet", SCENE | {"model.width": 2, "train.batch_size": 4}, 1),
     "counterparts": (
         "digits",
@@ -52,19 +48,19 @@ CASES = {
         2,
     ),
     "stacked": ("digits", STACKED | {"model.normalization": "batch"}, 1),
-    "labels": ("digits", {"model.discriminator": "labels", "model.normalization": "instance"}, 1),
+    "labels": ("digits-mathieu", {"model.normalization": "instance"}, 1),
 }
 
 
 def build(case, accelerator, **overrides):
     preset, settings, _ = CASES[case]
-    config = override(PRESETS[preset], {"train": TRAIN | {"accelerator": accelerator}})
+    config = override(runs.PRESETS[preset], {"train": TRAIN | {"accelerator": accelerator}})
     config = override(override(config, settings), overrides)
-    return recipe_of(config).build(config)
+    return runs.build(preset, config)
 
 
 def eager(method):
-    method.graph_obstacle = lambda device: "the test says so"
+    method.eager_reason = lambda device: "the test says so"
     return method
 
 
@@ -97,11 +93,11 @@ def stop_after(method, steps):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_graphed_training_is_eager_training(gpu, case, tmp_path, capsys):
+def test_graphed_training_is_eager_training(gpu, case, tmp_path, caplog):
     graphed, plain = build(case, gpu.accelerator), eager(build(case, gpu.accelerator))
     start = weights(plain)
     history = train(graphed, tmp_path / "graphed")
-    assert "Note" not in capsys.readouterr().err
+    assert "Note" not in caplog.text
     assert len(gpu.graphs) == CASES[case][2]
     assert all(each.replays >= 2 for each in gpu.graphs)
     expected = train(plain, tmp_path / "plain")
@@ -202,7 +198,7 @@ def test_a_replay_that_diverges_names_its_step_and_is_not_saved(gpu, tmp_path):
     ],
     ids=["item", "bool", "numpy", "host data", "mask"],
 )
-def test_a_failed_capture_is_told_once_and_the_run_goes_on(gpu, offence, tmp_path, capsys):
+def test_a_failed_capture_is_told_once_and_the_run_goes_on(gpu, offence, tmp_path, caplog):
     method, plain = build("stacked", gpu.accelerator), eager(build("stacked", gpu.accelerator))
     start, step = weights(plain), method.step
 
@@ -213,13 +209,13 @@ def test_a_failed_capture_is_told_once_and_the_run_goes_on(gpu, offence, tmp_pat
 
     method.step = offending
     train(method, tmp_path / "failed")
-    assert capsys.readouterr().err.count("the capture failed") == 1
+    assert caplog.text.count("the capture failed") == 1
     assert not any(each.replays for each in gpu.graphs)
     train(plain, tmp_path / "plain")
     assert_alike(gpu, method, plain, start)
 
 
-def test_what_cannot_be_captured_is_told_once_and_not_tried(gpu, tmp_path, capsys):
+def test_what_cannot_be_captured_is_told_once_and_not_tried(gpu, tmp_path, caplog):
     class Mine(nn.Module):
         pass
 
@@ -228,5 +224,5 @@ def test_what_cannot_be_captured_is_told_once_and_not_tried(gpu, tmp_path, capsy
     many = build("minimum", gpu.accelerator, model={"slots": 11}, loss={"matcher": "exact"})
     for cause, method in {"Mine is a module of your own": own, "over 10 slots": many}.items():
         train(method, tmp_path / cause)
-        assert capsys.readouterr().err.count(cause) == 1
+        assert caplog.text.count(cause) == 1
     assert not gpu.graphs

@@ -1,12 +1,19 @@
 """The settings that say which grouped images a run sees."""
 
-from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
-from occrl.config import require_between
+from occrl.config import Idle, Role, between, settings
+from occrl.data._splitting import Seed, Share
+from occrl.io import parse_levels
+
+_KEYS_OF_A_KIND = {
+    "groups": "channels hold_out levels",
+    "sprites": "published_split",
+    "views": "category generated",
+}
 
 
-@dataclass(frozen=True)
+@settings
 class DataConfig:
     """Which images a run sees. No split depends on the run's seed.
 
@@ -27,32 +34,46 @@ class DataConfig:
             identities of one.
         signature: recorded from groups. A hash by which a run knows its own data.
         generated: of views, how many cars or chairs to generate if there is no path.
+        levels: of groups, the values of black and white in images of more than 8 bits, as in
+            "500,4095". They are measured if this is empty, and the format's own if "full".
     """
 
     kind: Literal["digits", "mnist", "sprites", "views", "groups"] = "digits"
-    path: str = ""
-    image_size: int = 8
-    channels: int = 0
+    path: Annotated[str, Role.PATH] = ""
+    image_size: Annotated[int, between(0, 1024)] = 8
+    channels: Annotated[int, Role.RECORDED] = 0
     category: str = ""
     hold_out: Literal["auto", "images", "groups"] = "auto"
-    test_fraction: float = 0.2
-    validation_fraction: float = 0.1
-    split_seed: int = 0
+    test_fraction: Share = 0.2
+    validation_fraction: Share = 0.1
+    split_seed: Seed = 0
     published_split: bool = False
     recolour: bool = False
-    signature: str = ""
-    generated: int = 0
+    signature: Annotated[str, Role.RECORDED] = ""
+    generated: Annotated[int, between(0, 100_000)] = 0
+    levels: Annotated[str, Role.RECORDED] = ""
 
     def __post_init__(self) -> None:
-        if self.image_size or self.kind != "groups":
-            require_between(self, 4, 1024, "image_size")
+        parse_levels(self.levels)
+        least = 8 if self.generated and not self.path else 4
+        if self.image_size < least and (self.image_size or self.kind != "groups"):
+            raise ValueError(f"image_size must be at least {least}, got {self.image_size}")
         if self.channels not in (0, 1, 3):
             raise ValueError(f"channels must be 0, 1 or 3, got {self.channels}")
-        require_between(self, 0, 0.9, "test_fraction", "validation_fraction")
-        require_between(self, 0, 2**32 - 1, "split_seed")
-        require_between(self, 0, 100_000, "generated")
-        if self.generated and not self.path:
-            require_between(self, 8, 1024, "image_size")
+
+    def idle(self) -> Idle:
+        yield "signature", "since training records it"
+        for kind, keys in _KEYS_OF_A_KIND.items():
+            if self.kind != kind:
+                yield keys, f"unless data.kind is {kind}"
+        if self.path:
+            yield "generated", "when data is given"
+        if self.handwritten or self.channels == 1:
+            yield "recolour", "on grey images"
+        if self.kind == "mnist":
+            yield "test_fraction split_seed", "since MNIST has a test set of its own"
+        if self.kind == "sprites" and self.published_split:
+            yield "test_fraction validation_fraction split_seed", "with data.published_split"
 
     @property
     def handwritten(self) -> bool:

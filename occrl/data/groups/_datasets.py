@@ -14,7 +14,7 @@ from occrl.data.groups._own import load_groups
 from occrl.data.groups._sprites import open_sprites
 from occrl.data.meshes._generated import generated_views
 from occrl.data.meshes._meshes import find_views, read_views
-from occrl.io import InMemory, read_images
+from occrl.io import InMemory, Resizer
 
 
 def load_splits(
@@ -52,7 +52,7 @@ def _built_in(config: DataConfig) -> Splits:
 def _resized(images: np.ndarray, config: DataConfig) -> np.ndarray:
     if images.shape[1:3] == (config.image_size, config.image_size):
         return images
-    return read_images(images, config.image_size)[0][..., : config.channels]
+    return Resizer(config.image_size).read(images)[0][..., : config.channels]
 
 
 def _classes(parts: Sequence[tuple[np.ndarray, np.ndarray]], config: DataConfig) -> Splits:

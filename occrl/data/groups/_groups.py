@@ -44,7 +44,7 @@ class GroupedImages:
         keys = [self.groups] if self.views is None else [self.views, self.groups]
         return np.split(np.lexsort(keys), np.cumsum(np.bincount(self.groups))[:-1])
 
-    def draw(self, groups: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def sample(self, groups: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Return the row of a random image from each of `groups`."""
         choices = [self.members[group] for group in groups]
         picks = rng.integers([len(rows) for rows in choices])
@@ -53,14 +53,14 @@ class GroupedImages:
     def pairs(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Equation 5: the rows of two independent images from each of `count` random groups."""
         groups = rng.integers(len(self.names), size=count)
-        return self.draw(groups, rng), self.draw(groups, rng)
+        return self.sample(groups, rng), self.sample(groups, rng)
 
     def strangers(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Return the rows of `count` pairs whose images are from different groups."""
         total = len(self.names)
         groups = rng.integers(total, size=count)
         others = (groups + rng.integers(1, total, size=count)) % total
-        return self.draw(groups, rng), self.draw(others, rng)
+        return self.sample(groups, rng), self.sample(others, rng)
 
 
 @dataclass(frozen=True, eq=False)

@@ -34,7 +34,7 @@ _PARTS = {
     **dict.fromkeys(("val", "valid", "validation"), _VALIDATION),
     **dict.fromkeys(("test", "testing"), _TEST),
 }
-_MOST_HELD_OUT = (5000, 1000)
+_MAX_HELD_OUT = (5000, 1000)
 _MANY_GROUPS = 30
 # A group needs these to give an image to test, one to validation and a pair to training.
 _ENOUGH_IMAGES = 4
@@ -60,7 +60,8 @@ def load_groups(
     Returns:
         The configuration with what was left to the data filled in, and the data.
     """
-    folders, reader = Folders(), ImageReader(config.image_size, smallest=8)
+    folders = Folders()
+    reader = ImageReader(config.image_size, smallest=8, levels=config.levels, training=not scoring)
     numbers: dict[str, int] = {}
     labels, stated, signature = array("q"), array("b"), Signature()
     for each in counted(_open(config, given, folders)):
@@ -68,6 +69,7 @@ def load_groups(
         labels.append(numbers.setdefault(each.group, len(numbers)))
         stated.append(each.part)
         signature.add(f"{each.part} {each.group}", each.image if each.steady else None)
+    reader.finish()
     # In order of name, so that the split does not depend on how the source interleaves groups.
     names = sorted(numbers)
     groups = np.argsort([numbers[name] for name in names])[np.asarray(labels)]
@@ -75,6 +77,7 @@ def load_groups(
     found = dataclasses.replace(
         config,
         image_size=reader.size,
+        levels=reader.levels,
         channels=config.channels or (1 if reader.grey else 3),
         signature=str(signature),
     )
@@ -86,7 +89,7 @@ def load_groups(
         images = StoredImages(reader.store, rows, found.channels)
         return GroupedImages(images, inverse, [names[group] for group in present])
 
-    order, notes = np.argsort(groups, kind="stable"), folders.notes + reader.notes
+    order, notes = np.argsort(groups, kind="stable"), folders.notes
     if scoring and found.signature != config.signature:
         whole = subset(order)
         return found, Splits(whole, whole, whole, notes=notes)
@@ -134,12 +137,12 @@ def _divide(
     if not missing:
         return parts, hold_out
     if hold_out == "groups":
-        test, validation = (round(most / sizes.mean()) for most in _MOST_HELD_OUT)
+        test, validation = (round(most / sizes.mean()) for most in _MAX_HELD_OUT)
         chosen = divide(len(sizes), config, "groups", most=(test, validation))
         for part in missing:
             parts[rows[np.isin(inverse, chosen[part])]] = part
         return parts, hold_out
-    test, validation = (most // len(sizes) for most in _MOST_HELD_OUT)
+    test, validation = (most // len(sizes) for most in _MAX_HELD_OUT)
     members = np.split(rows[np.argsort(inverse, kind="stable")], np.cumsum(sizes)[:-1])
     for group, own in zip(present, members, strict=True):
         what = f"images in the group '{names[group]}'"

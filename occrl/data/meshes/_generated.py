@@ -1,7 +1,6 @@
 """Generated cars and chairs, which are rendered once and kept in the cache."""
 
 import dataclasses
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +11,7 @@ from occrl.data.meshes._cars import random_car
 from occrl.data.meshes._chairs import random_chair
 from occrl.data.meshes._meshes import Turntable, has_views, save_views
 from occrl.data.meshes._raycast import render_views
-from occrl.io import counted
+from occrl.io import counted, note
 
 # A run finds its data again from the category and the count alone. So these must always give the
 # same meshes, and other designs need another category.
@@ -31,7 +30,7 @@ def generated_views(category: str, count: int, size: int) -> dict[str, Path]:
     root = cache_folder() / f"views-{size}" / category
     folders = [root / f"{number:05}" for number in range(count)]
     if missing := [each for each in folders if not has_views(each)]:
-        print(f"Rendering {len(missing):,} {category}s into {root}", file=sys.stderr)
+        note(f"rendering {len(missing):,} {category}s into {root}")
         root.mkdir(parents=True, exist_ok=True)
         # Several processes may start at once. The others wait, and then find the views.
         with FileLock(root.with_suffix(".lock")):

@@ -4,24 +4,23 @@ import dataclasses
 import json
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from PIL import Image
 
-from occrl.config import require_between
+from occrl.config import between, settings
 from occrl.data.meshes._raycast import render_views
 from occrl.data.meshes._surface import SUFFIXES, Surface, load_surface
-from occrl.io import counted, read_images
+from occrl.io import Resizer, counted
 
 _CATEGORIES = {"02958343": "car", "03001627": "chair"}
 _INDEX = "index.json"
 _SETTINGS = "render.json"
 
 
-@dataclass(frozen=True)
+@settings
 class Turntable:
     """How each mesh is photographed. The defaults are those of Szabó et al.
 
@@ -32,16 +31,14 @@ class Turntable:
         box: side of the central square that the object fits.
     """
 
-    views: int = 24
-    elevation: float = 15.0
-    size: int = 128
-    box: int = 100
+    views: Annotated[int, between(2, 360)] = 24
+    elevation: Annotated[float, between(-90, 90)] = 15.0
+    size: Annotated[int, between(8, 1024)] = 128
+    box: Annotated[int, between(4, 1024)] = 100
 
     def __post_init__(self) -> None:
-        require_between(self, 2, 360, "views")
-        require_between(self, -90, 90, "elevation")
-        require_between(self, 8, 1024, "size")
-        require_between(self, 4, self.size, "box")
+        if self.box > self.size:
+            raise ValueError(f"box must be at most the size, {self.size}, got {self.box}")
 
 
 class Rendered(NamedTuple):
@@ -202,5 +199,5 @@ def read_views(folders: Sequence[Path], size: int) -> np.ndarray:
     for row, folder, paths in zip(images, counted(folders), files, strict=True):
         if len(paths) < views:
             raise ValueError(f"{folder} has {len(paths)} views of {views}; remove it, and render")
-        row[:] = read_images(paths, size)[0]
+        row[:] = Resizer(size).read(paths)[0]
     return images

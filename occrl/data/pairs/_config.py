@@ -1,16 +1,17 @@
 """The settings for reading pairs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import Annotated
 
-from occrl.config import require_between
+from occrl.config import Idle, Role, between, settings
+from occrl.data._splitting import Seed, Share
+from occrl.io import parse_levels
 
-MOST_OBJECTS = 31
-MOST_PROPERTIES = 64
-LARGEST_VALUE = 1e30
+MAX_OBJECTS = 31
+FIND_FIRST_FRAME = -1
 
 
-@dataclass(frozen=True)
+@settings
 class PairDataConfig:
     """Which pairs a run sees. No split depends on the run's seed.
 
@@ -22,23 +23,36 @@ class PairDataConfig:
         split_seed: chooses what is held out.
         properties: their names, separated by commas. A CSV has its own.
         signature: recorded from the data. A hash by which a run knows its own.
-        tracks: a table of each object's properties in each frame, if `path` is a video or a folder.
+        tracks: a table of each object's properties in each frame, if `path` is a recording.
+        frame_column: the table's column of frames, if its layout is not a known one.
+        id_column: its column of ids, likewise.
+        first_frame: its number for the recording's first frame; -1 to work that out.
+        levels: the values of black and white in images of more than 8 bits, as in "500,4095".
+            They are measured if this is empty, and are the format's own if it is "full".
     """
 
-    path: str = ""
-    image_size: int = 0
-    test_fraction: float = 0.1
-    validation_fraction: float = 0.05
-    split_seed: int = 0
+    path: Annotated[str, Role.PATH] = ""
+    image_size: Annotated[int, between(0, 512)] = 0
+    test_fraction: Share = 0.1
+    validation_fraction: Share = 0.05
+    split_seed: Seed = 0
     properties: str = ""
-    signature: str = ""
-    tracks: str = ""
+    signature: Annotated[str, Role.RECORDED] = ""
+    tracks: Annotated[str, Role.PATH] = ""
+    frame_column: str = ""
+    id_column: str = ""
+    first_frame: Annotated[int, between(FIND_FIRST_FRAME, 2**53), Role.RECORDED] = FIND_FIRST_FRAME
+    levels: Annotated[str, Role.RECORDED] = ""
 
     def __post_init__(self) -> None:
-        if self.image_size:
-            require_between(self, 16, 512, "image_size")
-        require_between(self, 0, 0.9, "test_fraction", "validation_fraction")
-        require_between(self, 0, 2**32 - 1, "split_seed")
+        parse_levels(self.levels)
+        if 0 < self.image_size < 16:
+            raise ValueError(f"image_size must be 0 or at least 16, got {self.image_size}")
+
+    def idle(self) -> Idle:
+        yield "signature", "since training records it"
+        if not self.tracks:
+            yield "frame_column id_column first_frame", "without data.tracks"
 
     @property
     def property_names(self) -> list[str]:

@@ -1,6 +1,6 @@
 """Pairs as training takes them, whatever they were read from."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,10 +8,9 @@ import torch
 from torch import Tensor
 
 from occrl.data.pairs._config import PairDataConfig
-from occrl.data.scenes._generator import ScenePairs
 from occrl.io import ImageReader, Store
 
-MOST_TEST_PAIRS = 1000
+MAX_TEST_PAIRS = 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,20 +45,12 @@ class PairData:
         """Return the first images and the second ones, uint8 `[2, len(rows), size, size, 3]`."""
         return self.images[self.pairs[rows].T]
 
-    def batch(self, rows: np.ndarray, device: torch.device | str = "cpu") -> ScenePairs:
-        """Return all that training may see of these pairs."""
-        return self.unpack({name: each.to(device) for name, each in self.pack(rows).items()})
-
     def pack(self, rows: np.ndarray) -> dict[str, Tensor]:
-        """Return the same on the host, with the images still in uint8."""
-        arrays = {"frames": self.frames(rows), "offsets": self.offsets[rows]}
-        return {name: torch.from_numpy(each) for name, each in arrays.items()}
-
-    @staticmethod
-    def unpack(packed: Mapping[str, Tensor]) -> ScenePairs:
-        """Finish what `pack` returned, on its device."""
-        before, after = packed["frames"].movedim(-1, 2) / 255
-        return ScenePairs(before, after, packed["offsets"])
+        """Return all that training may see of these pairs, with the images in uint8."""
+        arrays = self.frames(rows), self.offsets[rows], self.unknown[rows]
+        return dict(
+            zip(("frames", "offsets", "unknown"), map(torch.from_numpy, arrays), strict=True)
+        )
 
 
 def checked_notes(reader: ImageReader, offsets: np.ndarray, names: Sequence[str]) -> list[str]:
@@ -68,7 +59,7 @@ def checked_notes(reader: ImageReader, offsets: np.ndarray, names: Sequence[str]
         raise ValueError("every offset is 0, so there is nothing to learn from")
     if all(np.ptp(reader.store[row]) == 0 for row in range(len(reader.store))):
         raise ValueError("every image is blank, so there is nothing to learn from")
-    notes = reader.notes + [
+    notes = [
         f"property {name} never changes, so its latent will mean nothing"
         for name, column in zip(names, offsets.T, strict=True)
         if not column.any()

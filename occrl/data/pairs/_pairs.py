@@ -9,15 +9,14 @@ from PIL import Image
 
 from occrl.data._splitting import divide
 from occrl.data.pairs._config import (
-    LARGEST_VALUE,
-    MOST_OBJECTS,
-    MOST_PROPERTIES,
+    MAX_OBJECTS,
     PairDataConfig,
     property_names,
 )
-from occrl.data.pairs._data import MOST_TEST_PAIRS, PairData, checked_notes
+from occrl.data.pairs._data import MAX_TEST_PAIRS, PairData, checked_notes
 from occrl.data.pairs._table import PairTable
 from occrl.data.pairs._tracked import tracked_pairs
+from occrl.data.tables import LARGEST_OFFSET, MAX_PROPERTIES
 from occrl.io import (
     ImageReader,
     InMemory,
@@ -28,7 +27,6 @@ from occrl.io import (
     counted,
     equally_long,
     existing,
-    is_video,
     items_of,
     read_npz,
     resized,
@@ -57,7 +55,7 @@ def load_pairs(
     patch: int,
     objects: int = 0,
     scoring: bool = False,
-    most_validation: int = 100,
+    max_validation: int = 100,
 ) -> PairData:
     """Read and check every pair, of `given` or else at `config.path`.
 
@@ -65,14 +63,16 @@ def load_pairs(
         patch: the default size is a multiple of this.
         objects: how many a map of their numbers may have, if more than there are offsets.
         scoring: if the data is not the run's own, make all of it the test set.
-        most_validation: the limit on validation pairs.
+        max_validation: the limit on validation pairs.
     """
     if config.tracks:
         if given is not None:
-            raise ValueError("data.tracks needs data that is the path of a video or of a folder")
-        return tracked_pairs(config, patch, scoring, most_validation)
+            raise ValueError("data.tracks needs data that is the path of a recording")
+        return tracked_pairs(config, patch, scoring, max_validation)
     pairs, names = _open(config, given)
-    reader = ImageReader(config.image_size, smallest=16, step=patch)
+    reader = ImageReader(
+        config.image_size, smallest=16, step=patch, levels=config.levels, training=not scoring
+    )
     stores: dict[str, Store] = {}
     signature = Signature()
     for pair in counted(pairs):
@@ -91,17 +91,19 @@ def load_pairs(
             raise ValueError(f"{pair.where} has no {short[0]}, but the first pair has")
     if not stores:
         raise ValueError(f"{config.path or 'the data'} holds no pairs")
+    reader.finish()
     everything = np.arange(len(stores["offsets"]))
     offsets = stores["offsets"][everything]
     names = property_names(names, offsets.shape[2], config, scoring)
     found = dataclasses.replace(
         config,
         image_size=reader.size,
+        levels=reader.levels,
         properties=",".join(names),
         signature=str(signature),
     )
     if not scoring or found.signature == config.signature:
-        most = MOST_TEST_PAIRS, most_validation
+        most = MAX_TEST_PAIRS, max_validation
         parts = divide(len(offsets), config, "pairs", least=_LEAST_HELD_OUT, most=most)
     elif len(offsets) < _LEAST_HELD_OUT:
         raise ValueError(f"{len(offsets)} pairs are too few; scoring needs {_LEAST_HELD_OUT}")
@@ -134,8 +136,10 @@ def _open(config: PairDataConfig, given: InMemory | None) -> tuple[Iterator[_Pai
     if path.suffix.lower() == ".npz":
         return _from_arrays(read_npz(path, _NEEDED, _LABELS), path), []
     if path.suffix.lower() not in (".csv", ".tsv", ".txt") or path.is_dir():
-        hint = "; frames need a table: --set data.tracks=TABLE.csv, or --tracks to score"
-        raise ValueError(f"{path} is not {expected}{hint * (is_video(path) or path.is_dir())}")
+        raise ValueError(
+            f"{path} is not {expected}; a recording needs a table: --set data.tracks=TABLE.csv, "
+            "or --tracks to score"
+        )
     # A run keeps its latents' order, whatever that of a later table's columns.
     table = PairTable(path, config.property_names)
     return (_Pair(*row[:4], latents=row.latents) for row in table), table.properties
@@ -200,17 +204,17 @@ def _table(values: Any, name: str) -> np.ndarray:
         raise ValueError(
             f"{name} must be [objects, properties] for each pair, got {list(table.shape)}"
         )
-    if table.shape[0] > MOST_OBJECTS or table.shape[1] > MOST_PROPERTIES:
+    if table.shape[0] > MAX_OBJECTS or table.shape[1] > MAX_PROPERTIES:
         raise ValueError(
-            f"{name} is {list(table.shape)}; the limits are {MOST_OBJECTS} objects and "
-            f"{MOST_PROPERTIES} properties"
+            f"{name} is {list(table.shape)}; the limits are {MAX_OBJECTS} objects and "
+            f"{MAX_PROPERTIES} properties"
         )
     table[np.isnan(table).all(axis=1)] = 0
-    if len(bad := table[~(abs(table) <= LARGEST_VALUE)]):
+    if len(bad := table[~(abs(table) <= LARGEST_OFFSET)]):
         value = "NaN" if np.isnan(bad[0]) else bad[0]
         raise ValueError(
-            f"{name} holds {value}; expected finite numbers, up to {LARGEST_VALUE}, or a whole row "
-            "of NaN for no object"
+            f"{name} holds {value}; expected finite numbers, up to {LARGEST_OFFSET}, or a whole "
+            "row of NaN for no object"
         )
     return table.astype(np.float32)
 
@@ -226,7 +230,7 @@ def _masks(
                 f"background and 1 to {objects} for the objects, or a higher model.slots"
             )
         masks = masks == np.arange(1, objects + 1)[:, None, None]
-    if masks.shape[1:] != shape or not 0 < len(masks) <= MOST_OBJECTS:
+    if masks.shape[1:] != shape or not 0 < len(masks) <= MAX_OBJECTS:
         raise ValueError(
             f"{where}: masks is {list(masks.shape)}; expected [objects, {shape[0]}, {shape[1]}], "
             "or whole numbers in the image's shape"

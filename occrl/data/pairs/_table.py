@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from occrl.data.pairs._sheet import Sheet, is_missing, number
+from occrl.data.tables import open_sheet, plain
 
 _READ = ("before", "after", "offset_", "latent_")
 
@@ -23,9 +23,7 @@ class Row(NamedTuple):
 
 
 class PairTable:
-    """Reads the file anew on each pass, and keeps none of its rows.
-
-    Building it checks every number, so those mistakes are found before any image is opened.
+    """Building it checks every number, so those mistakes are found before any image is opened.
 
     Attributes:
         properties: their names, in the order of the columns, or in `order` if that has the same.
@@ -33,43 +31,60 @@ class PairTable:
 
     def __init__(self, path: Path, order: Sequence[str] = ()) -> None:
         self.path = path
-        described = "before, after and offset_<object>_<property>"
-        self._sheet = Sheet(path, _READ[:2], described, lambda name: name.startswith(_READ))
-        self._header, self._where = self._sheet.header, self._sheet.where
-        names, self.properties = _grid(self._named("offset"), self._where)
-        if sorted(order) == sorted(self.properties):
-            self.properties = list(order)
-        self._offsets = self._columns("offset", names)
-        self._latents = self._columns("latent", names) if self._named("latent") else None
-        objects = [*self._offsets, *(() if self._latents is None else self._latents)]
-        beside = {column: each for each in objects for column in each}
-        self._sheet.check_numbers(
-            list(beside),
-            # An object that a pair lacks has all its cells blank.
-            lambda column, cells: all(is_missing(cells[each]) for each in beside[column]),
-            "0 for no change",
+        self._sheet = sheet = open_sheet(
+            path,
+            lambda each: {*_READ[:2]} <= {*each.header},
+            "before, after and offset_<object>_<property>",
         )
+        self._header, self._where = sheet.header, sheet.where
+        read = [index for index, name in enumerate(sheet.header) if _is_read(name)]
+        sheet.load(read, ends_in_number=_is_read(sheet.header[-1]))
+        sheet.skip_units([sheet.header.index(name) for name in _READ[:2]])
+        sheet.check_unique(read)
+        names, self.properties = _grid(self._named("offset"), self._where)
+        if sorted(map(plain, order)) == sorted(self.properties):
+            self.properties = list(order)
+        offsets = self._columns("offset", names)
+        latents = self._columns("latent", names) if self._named("latent") else None
+        sheet.check_numbers(
+            [each.ravel().tolist() for each in (offsets, latents) if each is not None]
+        )
+        self._offsets = self._values(offsets)
+        self._latents = None if latents is None else self._values(latents)
 
     def __iter__(self) -> Iterator[Row]:
         paths = self._header.index("before"), self._header.index("after")
-        for where, cells in self._sheet.rows():
-            before, after = (self._image(cells, column, where) for column in paths)
-            latents = None if self._latents is None else _values(cells, self._latents)
-            yield Row(where, before, after, _values(cells, self._offsets), latents)
+        for row, offsets in enumerate(self._offsets):
+            where = self._sheet.place(row)
+            before, after = (self._image(row, column, where) for column in paths)
+            latents = None if self._latents is None else self._latents[row]
+            yield Row(where, before, after, offsets, latents)
+
+    def _values(self, columns: np.ndarray) -> np.ndarray:
+        """Return `[pairs, objects, properties]`."""
+        numbers = np.stack([self._sheet.numbers(column) for column in columns.flat], axis=1)
+        values = numbers.reshape(-1, *columns.shape)
+        # An object that a pair lacks has all its cells blank.
+        is_wrong = ~np.isfinite(values) & ~np.isnan(values).all(axis=2, keepdims=True)
+        if is_wrong.any():
+            row, *cell = np.argwhere(is_wrong)[0]
+            found = self._sheet.quote(row, columns[tuple(cell)])
+            raise ValueError(f"{found}; expected a finite number, 0 for no change")
+        return values
 
     def _named(self, prefix: str) -> list[str]:
         start = f"{prefix}_"
         return [name.removeprefix(start) for name in self._header if name.startswith(start)]
 
     def _columns(self, prefix: str, objects: Sequence[str]) -> np.ndarray:
-        wanted = [f"{prefix}_{each}_{name}" for each in objects for name in self.properties]
+        wanted = [f"{prefix}_{each}_{plain(name)}" for each in objects for name in self.properties]
         if missing := [name for name in wanted if name not in self._header]:
             raise ValueError(f"{self._where}: the column {missing[0]} is missing")
         return np.reshape([self._header.index(name) for name in wanted], (len(objects), -1))
 
-    def _image(self, cells: Sequence[str], column: int, where: str) -> Path:
+    def _image(self, row: int, column: int, where: str) -> Path:
         """Paths start from the table's folder. Windows and macOS each spell them their own way."""
-        text = cells[column]
+        text = self._sheet.cell(row, column)
         if not text:
             raise ValueError(f"{where}: {self._header[column]} is empty; expected an image's path")
         slashed = text.replace("\\", "/")
@@ -79,8 +94,8 @@ class PairTable:
         raise FileNotFoundError(f"{where}: the image {self.path.parent / text} does not exist")
 
 
-def _values(cells: Sequence[str], columns: np.ndarray) -> np.ndarray:
-    return np.reshape([number(cells[column]) for column in columns.flat], columns.shape)
+def _is_read(name: str) -> bool:
+    return name in _READ[:2] or name.startswith(_READ[2:])
 
 
 def _grid(names: Sequence[str], where: str) -> tuple[list[str], list[str]]:

@@ -1,17 +1,18 @@
-"""Pairs of a video's frames, with offsets from a table of tracks."""
+"""Pairs of a recording's frames, with offsets from a table of tracks."""
 
+import contextlib
 import dataclasses
-import re
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from occrl.data._splitting import divide
-from occrl.data.pairs._config import PairDataConfig, property_names
-from occrl.data.pairs._data import MOST_TEST_PAIRS, PairData, checked_notes
-from occrl.data.pairs._tracks import Tracks, read_tracks
-from occrl.io import ImageReader, Signature, counted, existing, frames_at
+from occrl.data.pairs._alignment import number_frames
+from occrl.data.pairs._config import FIND_FIRST_FRAME, MAX_OBJECTS, PairDataConfig, property_names
+from occrl.data.pairs._data import MAX_TEST_PAIRS, PairData, checked_notes
+from occrl.data.tables import Tracks, read_tracks
+from occrl.io import ImageReader, Recording, Signature, counted, existing
 
 _LARGEST_DEFAULT = 128
 _TRAINING_PAIRS = 50_000
@@ -20,126 +21,170 @@ _PAIRS_A_FRAME = 20
 _STRETCHES, _FEWEST_FRAMES = 40, 12
 
 
-class _Drawn(NamedTuple):
+class _Frame(NamedTuple):
+    """A frame in which some object's properties are known."""
+
+    position: int
+    ids: np.ndarray
+    values: np.ndarray
+    objects: int
+    """How many it has, with those in a gap of their track and those with no id."""
+
+
+class _Sampled(NamedTuple):
     pairs: np.ndarray
     offsets: np.ndarray
     unknown: np.ndarray
 
 
 def tracked_pairs(
-    config: PairDataConfig, patch: int, scoring: bool, most_validation: int
+    config: PairDataConfig, patch: int, scoring: bool, max_validation: int
 ) -> PairData:
     """Do the work of `load_pairs` for a configuration with `tracks`."""
-    path = existing(config.path, "a video, or a folder of frames")
-    if path.suffix.lower() in (".npz", ".csv", ".tsv") and path.is_file():
-        raise ValueError(f"data.tracks needs a video or a folder of frames, not {path}")
+    recording = Recording(existing(config.path, "a video, a stack, or a folder of frames"))
     table = Path(config.tracks).expanduser().resolve()
-    tracks = read_tracks(table, config.property_names if config.properties else ())
+    tracks = _read_table(config, table)
     names = property_names(tracks.properties, len(tracks.properties), config, scoring)
-    if len(tracks.frames) < _FEWEST_FRAMES:
-        raise ValueError(f"{table} covers {len(tracks.frames)} frames; {_FEWEST_FRAMES} are needed")
-    reader = ImageReader(config.image_size, smallest=16, largest=_LARGEST_DEFAULT, step=patch)
-    signature = Signature()
-    notes = _read_frames(path, tracks.frames, reader, signature, table)
-    for frame, objects in zip(tracks.frames, tracks.objects, strict=True):
-        signature.add(str(frame), np.array(sorted(map(tuple, objects.values()))))
+    frames, notes = _known_frames(tracks, recording, table, config.first_frame != FIND_FIRST_FRAME)
+    reader = ImageReader(
+        config.image_size,
+        smallest=16,
+        largest=_LARGEST_DEFAULT,
+        step=patch,
+        levels=config.levels,
+        training=not scoring,
+    )
+    signature = _read_frames(recording, frames, reader)
     found = dataclasses.replace(
         config,
         image_size=reader.size,
+        levels=reader.levels,
         properties=",".join(names),
-        signature=str(signature),
+        signature=signature,
         tracks=str(table),
     )
-    everything = np.arange(len(tracks.frames))
+    everything = np.arange(len(frames))
     if scoring and found.signature != config.signature:
-        drawn = [_draw(tracks, everything, MOST_TEST_PAIRS, config.split_seed, table)]
-        parts = [np.arange(len(drawn[0].pairs))] * 3
+        sampled = [_sample(frames, everything, MAX_TEST_PAIRS, config.split_seed, table)]
+        parts = [np.arange(len(sampled[0].pairs))] * 3
     else:
         stretches = np.array_split(everything, min(_STRETCHES, len(everything) // 2))
         splits = divide(len(stretches), config, "stretches of the video")
-        limits = _TRAINING_PAIRS, most_validation, MOST_TEST_PAIRS
-        drawn = [
-            _draw(
-                tracks,
-                np.concatenate([stretches[i] for i in split]),
-                most,
-                config.split_seed,
-                table,
-            )
-            for split, most in zip(splits, limits, strict=True)
+        chosen = (np.concatenate([stretches[i] for i in split]) for split in splits)
+        limits = _TRAINING_PAIRS, max_validation, MAX_TEST_PAIRS
+        sampled = [
+            _sample(frames, rows, most, config.split_seed, table)
+            for rows, most in zip(chosen, limits, strict=True)
         ]
-        ends = np.cumsum([len(each.pairs) for each in drawn])
+        ends = np.cumsum([len(each.pairs) for each in sampled])
         parts = np.split(np.arange(ends[-1]), ends[:-1])
-    pairs, offsets, unknown = map(np.concatenate, zip(*drawn, strict=True))
-    notes = [*tracks.notes, *notes, *checked_notes(reader, offsets, names)]
+    pairs, offsets, unknown = map(np.concatenate, zip(*sampled, strict=True))
+    notes = [*tracks.notes, *recording.notes, *notes, *checked_notes(reader, offsets, names)]
     train, validation, test = parts
     return PairData(
         found, reader.store, pairs, offsets, unknown, None, None, train, validation, test, notes
     )
 
 
-def _read_frames(
-    path: Path, wanted: list[int], reader: ImageReader, signature: Signature, table: Path
-) -> list[str]:
-    """Store the wanted frames, and return notes on them."""
-    frames, missing, count = frames_at(path), set(wanted), 0
-    for count, frame in enumerate(counted(frames), 1):
-        if count - 1 in missing:
-            missing.remove(count - 1)
-            reader.add(frame, f"frame {count - 1} of {path}")
-            signature.add(frame)
-        if not missing:
-            break
-    if missing:
-        cause = "the video is cut off, or the table is another video's"
-        if wanted[-1] == count and wanted[0] > 0:
-            cause = "frames are counted from 0, so subtract 1"
+def with_table(config: PairDataConfig, table: Path) -> PairDataConfig:
+    """Return a run's settings for scoring with a table that may not be its own."""
+    table = table.expanduser().resolve()
+    if table == Path(config.tracks):
+        return config
+    other = dataclasses.replace(config, tracks=str(table), first_frame=FIND_FIRST_FRAME)
+    if config.frame_column or config.id_column:
+        try:
+            _read_table(other, table)
+        except ValueError:
+            other = dataclasses.replace(other, frame_column="", id_column="")
+    # Someone whose plain tables count from 1 has had to say so, but no other number is a habit.
+    if config.first_frame == 1:
+        with contextlib.suppress(ValueError):
+            tracks = _read_table(other, table)
+            if tracks.first_frame is None and tracks.spans.min() > 0:
+                return dataclasses.replace(other, first_frame=1)
+    return other
+
+
+def _read_table(config: PairDataConfig, table: Path) -> Tracks:
+    return read_tracks(
+        table,
+        config.property_names if config.properties else None,
+        frame_column=config.frame_column,
+        id_column=config.id_column,
+        first_frame=None if config.first_frame == FIND_FIRST_FRAME else config.first_frame,
+    )
+
+
+def _known_frames(
+    tracks: Tracks, recording: Recording, table: Path, stated: bool
+) -> tuple[list[_Frame], list[str]]:
+    """Return those of the table's frames that the recording has, and notes on them."""
+    frames, starts, known = np.unique(tracks.frames, return_index=True, return_counts=True)
+    if len(frames) < _FEWEST_FRAMES:
+        raise ValueError(f"{table} covers {len(frames)} frames; {_FEWEST_FRAMES} are needed")
+    first, last = np.sort(tracks.spans, axis=0).T
+    alive = np.searchsorted(first, frames, "right") - np.searchsorted(last, frames)
+    unnamed = np.diff(np.searchsorted(tracks.unidentified, [frames, frames + 1]), axis=0)[0]
+    objects = np.maximum(alive, known + unnamed)
+    own_numbers = frames + (tracks.first_frame or 0)
+    if objects.max() > MAX_OBJECTS:
         raise ValueError(
-            f"{table} has rows up to frame {wanted[-1]}, but the last frame of {path} is "
-            f"{count - 1}; perhaps {cause}"
+            f"{table} has {objects.max()} tracks at frame {own_numbers[objects.argmax()]}; the "
+            f"limit is {MAX_OBJECTS}"
         )
-    notes = [f"{table} starts at frame 1, but frames are counted from 0"] * (wanted[0] == 1)
-    if isinstance(frames, list):
-        return notes + _numbering_notes(frames)
-    signature.add(path)
-    return notes
+    numbers, notes = number_frames(tracks, recording, table, stated)
+    present = np.flatnonzero(np.isin(own_numbers, numbers))
+    if len(present) < len(frames):
+        notes.append(f"{len(frames) - len(present):,} of the table's frames have no file")
+    if len(present) < _FEWEST_FRAMES:
+        raise ValueError(
+            f"only {len(present)} of the frames in {table} have a file of their number in "
+            f"{recording.path}; {_FEWEST_FRAMES} are needed"
+        )
+    positions = np.searchsorted(numbers, own_numbers).tolist()
+    ids = np.split(np.unique(tracks.ids, return_inverse=True)[1], starts[1:])
+    values = np.split(tracks.values, starts[1:])
+    return [_Frame(positions[i], ids[i], values[i], objects[i]) for i in present], notes
 
 
-def _numbering_notes(files: list[Path]) -> list[str]:
-    """A missing file would put every later frame beside the wrong rows."""
-    numbers = [float(re.findall("[0-9]+", f"0 {each.stem}")[-1]) for each in files]
-    jumps = np.flatnonzero(np.diff(numbers) != 1)
-    if not 0 < len(jumps) < len(files) / 2:
-        return []
-    return [
-        f"{files[jumps[0] + 1].name} follows {files[jumps[0]].name}, and is taken for frame "
-        f"{jumps[0] + 1}: frames are counted in order, whatever their names"
-    ]
+def _read_frames(recording: Recording, frames: list[_Frame], reader: ImageReader) -> str:
+    """Store these frames, and return the data's signature."""
+    signature = Signature()
+    for position, picture in counted(recording.chosen({each.position for each in frames})):
+        reader.add(picture, f"frame {position} of {recording.path}")
+        signature.add(picture if recording.files else None)
+    reader.finish()
+    signature.add(None if recording.files else recording.path)
+    for each in frames:
+        signature.add(str(each.position), each.values[np.lexsort(each.values.T[::-1])])
+    return str(signature)
 
 
-def _draw(tracks: Tracks, frames: np.ndarray, most: int, seed: int, table: Path) -> _Drawn:
-    """Pair up these of the tracks' frames, and leave out pairs that share no track."""
+def _sample(frames: list[_Frame], rows: np.ndarray, most: int, seed: int, table: Path) -> _Sampled:
+    """Pair up these rows of `frames`, and leave out pairs that share no track."""
     # Unlike Generator, RandomState promises the same numbers in every version of numpy.
-    rng, count = np.random.RandomState(seed), min(most, _PAIRS_A_FRAME * len(frames))
+    rng, count = np.random.RandomState(seed), min(most, _PAIRS_A_FRAME * len(rows))
     # Near pairs serve tracks that are short. Far ones show each object apart from its other place.
-    near = len(frames) ** rng.uniform(size=count)
-    gaps = np.where(np.arange(count) % 2, near, rng.uniform(1, len(frames), count)).astype(int)
-    firsts = rng.randint(len(frames) - gaps)
-    pairs = frames[np.stack([firsts, firsts + gaps], axis=1)]
+    near = len(rows) ** rng.uniform(size=count)
+    gaps = np.where(np.arange(count) % 2, near, rng.uniform(1, len(rows), count)).astype(int)
+    firsts = rng.randint(len(rows) - gaps)
+    pairs = rows[np.stack([firsts, firsts + gaps], axis=1)]
     pairs[::3] = pairs[::3, ::-1]
-    offsets = np.zeros((count, tracks.alive.max(), len(tracks.properties)), np.float32)
+    objects = np.array([each.objects for each in frames])
+    offsets = np.zeros((count, objects.max(), frames[0].values.shape[1]), np.float32)
     shared = np.zeros(count, int)
     for row, (first, second) in enumerate(pairs.tolist()):
-        before, after = tracks.objects[first], tracks.objects[second]
+        before, after = frames[first], frames[second]
+        earlier, later = np.nonzero(before.ids[:, None] == after.ids)
+        moves = after.values[later] - before.values[earlier]
         # In the order of their values, offsets keep no trace of their ids.
-        moves = sorted(tuple(after[name] - before[name]) for name in before.keys() & after.keys())
-        if moves:
-            shared[row], offsets[row, : len(moves)] = len(moves), moves
+        shared[row], offsets[row, : len(moves)] = len(moves), moves[np.lexsort(moves.T[::-1])]
     if not shared.any():
         raise ValueError(
-            f"{table}: no id is in two of the frames {tracks.frames[frames[0]]} to "
-            f"{tracks.frames[frames[-1]]} that are drawn together; an object must keep its id "
+            f"{table}: no id is in two of the frames {frames[rows[0]].position} to "
+            f"{frames[rows[-1]].position} that are drawn together; an object must keep its id "
             "from frame to frame"
         )
-    unknown = tracks.alive[pairs].max(axis=1) - shared
-    return _Drawn(*(each[shared > 0] for each in (pairs, offsets, unknown)))
+    unknown = objects[pairs].max(axis=1) - shared
+    return _Sampled(*(each[shared > 0] for each in (pairs, offsets, unknown)))

@@ -1,12 +1,14 @@
 """The settings of generated scenes."""
 
-from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
+from pydantic import Field, NonNegativeFloat
+
+from occrl.config import Idle, between, settings
 from occrl.data.scenes._drawing import PROPERTIES
 
 
-@dataclass(frozen=True)
+@settings
 class SceneConfig:
     """What generated scenes look like. Lengths are fractions of the image's side.
 
@@ -32,43 +34,38 @@ class SceneConfig:
         image_size: side of the image, in pixels.
     """
 
-    objects: int = 3
+    objects: Annotated[int, between(1, 31)] = 3
     targets: str = "x,y"
     distractors: str = ""
     identical: bool = False
     injective: bool = False
     moved: int = 0
-    offset_pool: int = 0
+    offset_pool: Annotated[int, between(0, 1_000_000)] = 0
     radius: float = 0.08
-    gap: float = 0.04
+    gap: NonNegativeFloat = 0.04
     occlusion: bool = False
-    min_offset: float = 0.05
-    max_offset: float = 0.2
+    min_offset: NonNegativeFloat = 0.05
+    max_offset: Annotated[float, Field(gt=0, lt=1)] = 0.2
     background: Literal["white", "black", "gradient", "texture"] = "white"
-    image_size: int = 64
+    image_size: Annotated[int, between(16, 512)] = 64
 
     def __post_init__(self) -> None:
-        if not 1 <= self.objects <= 31:
-            raise ValueError(f"objects must be from 1 to 31, got {self.objects}")
-        if not 16 <= self.image_size <= 512:
-            raise ValueError(f"image_size must be from 16 to 512, got {self.image_size}")
         if not 0.5 / self.image_size <= self.radius < 0.5:
             raise ValueError(f"radius must be from half a pixel to under 0.5, got {self.radius}")
-        if self.gap < 0:
-            raise ValueError(f"gap must be at least 0, got {self.gap}")
-        if not (0 <= self.min_offset <= self.max_offset and 0 < self.max_offset < 1):
-            raise ValueError(
-                "max_offset must be above 0 and below 1, and min_offset from 0 to max_offset, "
-                f"got {self.max_offset} and {self.min_offset}"
-            )
-        if not 0 <= self.offset_pool <= 1_000_000:
-            raise ValueError(f"offset_pool must be from 0 to 1000000, got {self.offset_pool}")
+        if self.min_offset > self.max_offset:
+            raise ValueError(f"min_offset is {self.min_offset}, over max_offset, {self.max_offset}")
         self._check_properties()
         if not 0 <= self.moved <= self.movable:
             raise ValueError(
                 f"moved must be from 0 to {self.movable}, the objects that can change, "
                 f"got {self.moved}"
             )
+
+    def idle(self) -> Idle:
+        if self.occlusion or self.objects == 1:
+            yield "gap", "with scene.occlusion, or with one object"
+        if not {"x", "y"} & set(self.target_names):
+            yield "min_offset max_offset", "unless scene.targets has x or y"
 
     def _check_properties(self) -> None:
         for key, known in (("targets", PROPERTIES), ("distractors", PROPERTIES[3:])):

@@ -70,14 +70,14 @@ class SceneGenerator:
         With `ordered`, the offsets are `[B, k, d]` instead: a row for every object, in the order
         of the true latents. That is the vector δ of equation 1.
         """
-        drawn = self.draw_pairs(count, rng, ordered=ordered)
-        return self.render_pairs({name: each.to(device) for name, each in drawn.items()})
+        sampled = self.sample_pairs(count, rng, ordered=ordered)
+        return self.render_pairs({name: each.to(device) for name, each in sampled.items()})
 
-    def draw_pairs(
+    def sample_pairs(
         self, count: int, rng: np.random.Generator, *, ordered: bool = False
     ) -> dict[str, Tensor]:
         """Make the random choices of `pairs`, on the host."""
-        before, offsets, moved = self._mechanisms.draw(count, rng)
+        before, offsets, moved = self._mechanisms.sample(count, rng)
         shown = offsets if ordered else np.take_along_axis(offsets, moved[..., None], axis=1)
         return {
             "objects": _tensor(np.concatenate([before, before + offsets])),
@@ -85,21 +85,23 @@ class SceneGenerator:
             "offsets": _tensor(shown[..., self._columns]),
         }
 
-    def render_pairs(self, drawn: Mapping[str, Tensor]) -> ScenePairs:
-        """Render what `draw_pairs` returned, on its device. A CUDA graph can capture this."""
-        images, _ = self._render(drawn["objects"], drawn["backgrounds"].repeat(2, 1, 1, 1))
+    def render_pairs(self, sampled: Mapping[str, Tensor]) -> ScenePairs:
+        """Render what `sample_pairs` returned, on its device. A CUDA graph can capture this."""
+        images, _ = self._render(sampled["objects"], sampled["backgrounds"].repeat(2, 1, 1, 1))
         first, second = images.chunk(2)
-        return ScenePairs(first, second, drawn["offsets"])
+        return ScenePairs(first, second, sampled["offsets"])
 
     def labelled(self, count: int, rng: np.random.Generator) -> LabelledScenes:
         """Return the first frames of `count` pairs, with their true latents and masks."""
-        return self._label(self._mechanisms.draw(count, rng).before, self._backgrounds(count, rng))
+        return self._label(
+            self._mechanisms.sample(count, rng).before, self._backgrounds(count, rng)
+        )
 
     def labelled_pairs(
         self, count: int, rng: np.random.Generator
     ) -> tuple[LabelledScenes, LabelledScenes]:
         """Return both frames of `count` pairs. Objects have the same order in both."""
-        before, offsets, _ = self._mechanisms.draw(count, rng)
+        before, offsets, _ = self._mechanisms.sample(count, rng)
         backgrounds = self._backgrounds(count, rng)
         return self._label(before, backgrounds), self._label(before + offsets, backgrounds)
 

@@ -72,7 +72,7 @@ class Mechanisms:
                 "lower one of these"
             )
 
-    def draw(self, count: int, rng: np.random.Generator) -> Transitions:
+    def sample(self, count: int, rng: np.random.Generator) -> Transitions:
         """Return `count` transitions."""
         transitions, placed = self._attempt(count, rng)
         pending = np.flatnonzero(~placed)

@@ -29,7 +29,7 @@ LARGE_SIDE = 256
 _COUNT_DTYPES = (torch.int64, torch.int32)
 
 
-def suits(count: int, short_side: int, long_side: int, avoid: bool) -> bool:
+def prefers_gpu(count: int, short_side: int, long_side: int, avoid: bool) -> bool:
     """Whether `count` problems of at most this size are matched on the GPU."""
     limits = core.CudaKernels
     if short_side > limits.MAX_SHORT_SIDE or long_side > limits.MAX_LONG_SIDE:
@@ -53,13 +53,9 @@ def solve(
         settings = settings._replace(limit=_limits(settings, leading, origins, queue))
     col_of_row = queue.empty(shape[:-1], torch.int64)
     row_of_col = queue.empty((*leading, shape[-1]), torch.int64) if inverse else None
-
-    def launch(failure: int | None) -> None:
-        counts = _on_device(rows, queue), _on_device(cols, queue)
-        outputs = col_of_row.data_ptr(), _address(row_of_col)
-        queue.kernels.hungarian(queue, view(cost), *counts, _viewed(settings), *outputs, failure)
-
-    if failure := queue.run(launch, avoid=settings.avoid):
+    counts = _on_device(rows, queue), _on_device(cols, queue)
+    arguments = view(cost), *counts, _viewed(settings), col_of_row.data_ptr(), _address(row_of_col)
+    if failure := queue.run(queue.kernels.hungarian, *arguments, avoid=settings.avoid):
         raise host.failure_error(failure, shape, rows, cols)
     return col_of_row, row_of_col
 
@@ -82,13 +78,8 @@ def solve_list(
     rows, cols = zip(*(cost.shape for cost in costs), strict=True)
     col_of_row = costs[0].new_empty(sum(rows), dtype=torch.int64)
     row_of_col = col_of_row.new_empty(sum(cols)) if inverse else None
-
-    def launch(failure: int | None) -> None:
-        outputs = col_of_row.data_ptr(), _address(row_of_col)
-        sources = list(map(view, costs))
-        queue.kernels.hungarian_list(queue, sources, _viewed(settings), *outputs, failure)
-
-    if failure := queue.run(launch, avoid=settings.avoid):
+    arguments = [*map(view, costs)], _viewed(settings), col_of_row.data_ptr(), _address(row_of_col)
+    if failure := queue.run(queue.kernels.hungarian_list, *arguments, avoid=settings.avoid):
         raise unsolvable(*failure, (len(costs),))
     return list(col_of_row.split(rows)), [] if row_of_col is None else list(row_of_col.split(cols))
 
@@ -113,7 +104,7 @@ def _limits(
             return readable(limit.to(queue.device)).expand(leading)
         parts = in_two_floats(limit.to(queue.device))
     elif origins is None:
-        return queue.upload(settings.spread(leading).limit) if settings.has_limits else limit
+        return queue.upload(settings.broadcast(leading).limit) if settings.has_limits else limit
     else:
         limits = limit_array(limit, leading if settings.has_limits else ())
         rounded = [

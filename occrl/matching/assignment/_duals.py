@@ -104,9 +104,9 @@ def _ranked(
     k: int, cost: NDArray[Any], origin: Any, maximize: bool, threads: int
 ) -> tuple[Any, ...]:
     *leading, n, m = cost.shape
-    if k > (most := _MAX_NUMBERS // max(math.prod(leading) * (n + 1), 4 * (n + m + 2))):
+    if k > (max_k := _MAX_NUMBERS // max(math.prod(leading) * (n + 1), 4 * (n + m + 2))):
         raise ValueError(
-            f"k={k} needs too much memory for costs of shape {cost.shape}; the most is {most}"
+            f"k={k} needs too much memory for costs of shape {cost.shape}; the most is {max_k}"
         )
     cols, totals = np.empty((*leading, k, n), np.int64), np.empty((*leading, k))
     if failure := core.k_best(cost, maximize, k, threads, cols, totals):

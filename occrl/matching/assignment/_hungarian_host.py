@@ -62,8 +62,8 @@ def solve(
     if isinstance(cost, np.ndarray) and not is_plain(cost):
         cost, origin = plain_costs(cost, 2, settings.maximize, _counted(shape, rows, cols))
         if origin is not None:
-            settings = moved(settings, origin.reshape(-1).tolist(), leading)
-    settings = settings.spread(leading)
+            settings = shifted(settings, origin.reshape(-1).tolist(), leading)
+    settings = settings.broadcast(leading)
     col_of_row = np.empty(shape[:-1], np.int64)
     row_of_col = np.empty((*leading, shape[-1]), np.int64) if inverse else None
     if failure := core.hungarian(cost, rows, cols, settings, threads, col_of_row, row_of_col):
@@ -79,14 +79,14 @@ def solve_list(
     if not all(map(is_plain, costs)):
         plain = [(c, None) if is_plain(c) else plain_costs(c, 2, settings.maximize) for c in costs]
         costs = [cost for cost, _ in plain]
-        settings = moved(settings, [0 if at is None else int(at) for _, at in plain], leading)
-    *results, failure = core.hungarian_list(costs, settings.spread(leading), threads, inverse)
+        settings = shifted(settings, [0 if at is None else int(at) for _, at in plain], leading)
+    *results, failure = core.hungarian_list(costs, settings.broadcast(leading), threads, inverse)
     if failure:
         raise unsolvable(*failure, leading)
     return results[0], results[1]
 
 
-def moved(settings: Settings, origins: list[int], leading: Sequence[int]) -> Settings:
+def shifted(settings: Settings, origins: list[int], leading: Sequence[int]) -> Settings:
     """The settings for problems whose costs have had these integers taken from them."""
     if settings.limit is None or not any(origins):
         return settings

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from .. import _cuda
+from .._arrays import like
 from .._backend import PACKAGE
 from .._tensors import host_source, needs_dispatch, on_host, real_tensor, tensor_threads
 from . import _cuda_hungarian
@@ -54,15 +55,8 @@ def solve_tensor_list(
         return _cuda_hungarian.solve_list(queue, list(map(real_tensor, costs)), settings, inverse)
     held = [on_host(real_tensor(cost)) if isinstance(cost, Tensor) else cost for cost in costs]
     sources = [host_source(cost) if isinstance(cost, Tensor) else cost for cost in held]
-
-    def like_costs(arrays: list[Any]) -> list[Any]:
-        return [
-            torch.from_numpy(array).to(cost.device) if isinstance(cost, Tensor) else array
-            for array, cost in zip(arrays, costs, strict=False)
-        ]
-
     col_of_row, row_of_col = host.solve_list(sources, settings, inverse, limit)
-    return like_costs(col_of_row), like_costs(row_of_col)
+    return list(map(like, costs, col_of_row)), list(map(like, costs, row_of_col))
 
 
 def _queue_for_list(costs: list[Any], avoid: bool) -> _cuda.Queue | None:
@@ -70,7 +64,7 @@ def _queue_for_list(costs: list[Any], avoid: bool) -> _cuda.Queue | None:
     if not queue or any(not isinstance(c, Tensor) or c.device != queue.device for c in costs):
         return None
     short, long = (max(side(cost.shape) for cost in costs) for side in (min, max))
-    return queue if _cuda_hungarian.suits(len(costs), short, long, avoid) else None
+    return queue if _cuda_hungarian.prefers_gpu(len(costs), short, long, avoid) else None
 
 
 def _solve(
@@ -84,7 +78,7 @@ def _solve(
     limit = tensor_threads(threads)
     if queue := _cuda.queue_for(cost, settings.avoid):
         short, long = sorted(cost.shape[-2:])
-        if _cuda_hungarian.suits(cost.shape[:-2].numel(), short, long, settings.avoid):
+        if _cuda_hungarian.prefers_gpu(cost.shape[:-2].numel(), short, long, settings.avoid):
             return _cuda_hungarian.solve(queue, cost, num_rows, num_cols, settings, inverse)
     held = on_host(cost)
     col_of_row, row_of_col = host.solve(

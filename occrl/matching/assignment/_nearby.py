@@ -108,9 +108,9 @@ def _match(a: Any, b: Any, name: str, limit: Any, inverse: bool, threads: int | 
         leading = () if left.ndim == right.ndim == 2 else _common_leading(left, right)
         first, second = _problems(left, leading), _problems(right, leading)
     check_broadcast(name, getattr(limit, "shape", ()), leading)
-    most = threads_for(a[0] if listed else a, threads)
-    settings = Settings(limit=limit).spread(leading)
-    cols, rows, failure = core.match_nearby(first, second, boxes, settings, most, inverse)
+    max_threads = threads_for(a[0] if listed else a, threads)
+    settings = Settings(limit=limit).broadcast(leading)
+    cols, rows, failure = core.match_nearby(first, second, boxes, settings, max_threads, inverse)
     if failure:
         raise _error(failure, first, second, boxes, leading)
     if listed:

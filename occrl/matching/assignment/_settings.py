@@ -28,7 +28,7 @@ class Settings(NamedTuple):
     def has_limits(self) -> bool:
         return not (self.limit is None or isinstance(self.limit, float | int))
 
-    def spread(self, leading: Sequence[int]) -> Settings:
+    def broadcast(self, leading: Sequence[int]) -> Settings:
         """With any limits as the kernels read them: float64, contiguous and on the host."""
         if not self.has_limits:
             return self

@@ -61,9 +61,9 @@ def solve_list(
 def _solve(
     problems: list[Any], leading: Sequence[int], settings: Settings, inverse: bool, threads: int
 ) -> tuple[list[Any], list[Any]]:
-    settings = host.moved(settings, [problem.origin for problem in problems], leading)
+    settings = host.shifted(settings, [problem.origin for problem in problems], leading)
     cols, rows, failure = core.hungarian_sparse(
-        problems, settings.spread(leading), threads, inverse
+        problems, settings.broadcast(leading), threads, inverse
     )
     if failure:
         raise unsolvable(*failure, leading)

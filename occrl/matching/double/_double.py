@@ -72,7 +72,17 @@ def double_matching(
         from . import _double_ops
 
         return DoubleMatch(*_double_ops.match(cost, *options, threads))
-    return _match_array(real_array(cost), *options, thread_limit(threads))
+    cost, origins = _plain(cost)
+    real, slots, totals = result_dtype(cost.dtype), cost.shape[:-2], cost.shape[:-3]
+    result = DoubleMatch(
+        np.empty(slots, np.int64),
+        np.empty(slots, np.int64),
+        np.empty(totals, real),
+        np.empty(totals, real),
+    )
+    match_into(result, cost, cost.shape, real is np.float64, *options, thread_limit(threads))
+    _restore(origins, result.cost, result.lower_bound)
+    return result
 
 
 def relaxed_double_matching(
@@ -96,8 +106,6 @@ def relaxed_double_matching(
         from . import _double_ops
 
         return Relaxation(*_double_ops.relax(cost, avoid, threads))
-    cost = real_array(cost)
-    check_shape(cost.shape)
     cost, origins = _plain(cost)
     real = result_dtype(cost.dtype)
     result = Relaxation(np.empty(cost.shape, real), np.empty(cost.shape[:-3], real))
@@ -114,25 +122,10 @@ def _node_limit(max_nodes: int | None) -> int:
     return min(operator.index(max_nodes), 2**63 - 1)
 
 
-def _match_array(
-    cost: NDArray[Any], exact: bool, max_nodes: int, avoid: bool, threads: int
-) -> DoubleMatch:
-    check_shape(cost.shape)
-    cost, origins = _plain(cost)
-    real, slots, totals = result_dtype(cost.dtype), cost.shape[:-2], cost.shape[:-3]
-    result = DoubleMatch(
-        np.empty(slots, np.int64),
-        np.empty(slots, np.int64),
-        np.empty(totals, real),
-        np.empty(totals, real),
-    )
-    match_into(result, cost, cost.shape, real is np.float64, exact, max_nodes, avoid, threads)
-    _restore(origins, result.cost, result.lower_bound)
-    return result
-
-
-def _plain(cost: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any] | None]:
+def _plain(given: Any) -> tuple[NDArray[Any], NDArray[Any] | None]:
     """Every solution pays for each mechanism once, so each has its own origin."""
+    cost = real_array(given)
+    check_shape(cost.shape)
     return (cost, None) if is_plain(cost) else plain_costs(cost, 2)
 
 

@@ -7,12 +7,15 @@ import torch
 from torch import Tensor
 
 from .. import _cuda
-from .._backend import PACKAGE
+from .._backend import PACKAGE, core
+from .._errors import unsolvable
 from .._tensors import needs_dispatch, on_host, real_tensor, tensor_threads, view
-from . import _cuda_double
 from ._host import check_shape, match_into, relax_into
 
 MatchFields = tuple[Tensor, Tensor, Tensor, Tensor]
+
+# Ctrl-C cannot end a kernel, so its search is short whatever max_nodes allows.
+MAX_GPU_NODES = 100_000
 
 
 def result_dtype(dtype: torch.dtype) -> torch.dtype:
@@ -63,6 +66,13 @@ def _restored(total: Tensor, origins: Tensor) -> Tensor:
     return total + origins[..., 1] + origins[..., 0]
 
 
+def _finished(failure: tuple[core.Status, int] | None, cost: Tensor) -> bool:
+    """False if a GPU reached its limit of nodes or pivots, and the CPU must take over."""
+    if failure and failure[0] != core.Status.out_of_nodes:
+        raise unsolvable(*failure, cost.shape[:-3])
+    return failure is None
+
+
 def _match(
     cost: Tensor, exact: bool, max_nodes: int, avoid: bool, threads: int | None
 ) -> MatchFields:
@@ -71,9 +81,11 @@ def _match(
         source, target, total, bound = _match(cost, exact, max_nodes, avoid, threads)
         return source, target, _restored(total, origins), _restored(bound, origins)
     limit = tensor_threads(threads)
-    if (queue := _cuda.queue_for(cost, avoid)) and _cuda_double.suits(cost.shape, exact):
-        fields = _empty_match(cost)
-        if _cuda_double.match_into(fields, queue, cost, exact, max_nodes, avoid):
+    queue = _cuda.queue_for(cost, avoid)
+    if queue and not (exact and max(cost.shape[-2:], default=0) > queue.kernels.MAX_EXACT_SLOTS):
+        fields, held = _empty_match(cost), _cuda.readable(cost)
+        arguments = view(held), *map(Tensor.data_ptr, fields), exact, min(max_nodes, MAX_GPU_NODES)
+        if _finished(queue.run(queue.kernels.double_matching, *arguments, avoid=avoid), cost):
             return fields
     host = on_host(cost)
     source, target, total, bound = fields = _empty_match(host)
@@ -90,8 +102,9 @@ def _relax(cost: Tensor, avoid: bool, threads: int | None) -> tuple[Tensor, Tens
         return weights, _restored(total, origins)
     limit = tensor_threads(threads)
     if queue := _cuda.queue_for(cost, avoid):
-        fields = _empty_relaxation(cost)
-        if _cuda_double.relax_into(fields, queue, cost, avoid):
+        fields, held = _empty_relaxation(cost), _cuda.readable(cost)
+        kernel, outputs = queue.kernels.relaxed_double_matching, [*map(Tensor.data_ptr, fields)]
+        if _finished(queue.run(kernel, view(held), *outputs, avoid=avoid), cost):
             return fields
     host = on_host(cost)
     weights, total = _empty_relaxation(host)
@@ -101,6 +114,7 @@ def _relax(cost: Tensor, avoid: bool, threads: int | None) -> tuple[Tensor, Tens
 
 
 def _register(name: str, solve: Callable[..., Any], empty: Callable[..., Any]) -> Any:
+    """Gives `solve` for any real tensor. It goes through an op if torch must see the call."""
     op = torch.library.custom_op(f"{PACKAGE}::{name}", solve, mutates_args=())
     op.register_fake(empty)
 
@@ -108,30 +122,17 @@ def _register(name: str, solve: Callable[..., Any], empty: Callable[..., Any]) -
         fields = op(cost.movedim(dims[0], 0), *options)
         return fields, (0,) * len(fields)
 
+    def call(cost: Tensor, *options: object) -> Any:
+        cost = real_tensor(cost)
+        if not needs_dispatch(cost):
+            return solve(cost, *options)
+        # Under vmap, the op sees a dimension more, and a gradient that `real_tensor` could not.
+        check_shape(cost.shape)
+        return op(cost.detach(), *options)
+
     op.register_vmap(batched)
-    return op
+    return call
 
 
-_match_op = _register("double_matching", _match, _empty_match)
-_relax_op = _register("relaxed_double_matching", _relax, _empty_relaxation)
-
-
-def match(
-    cost: Tensor, exact: bool, max_nodes: int, avoid: bool, threads: int | None
-) -> MatchFields:
-    """The fields of a DoubleMatch, on the device of `cost`."""
-    cost = real_tensor(cost)
-    if not needs_dispatch(cost):
-        return _match(cost, exact, max_nodes, avoid, threads)
-    # Under vmap, the op sees a dimension more, and a gradient that `real_tensor` could not.
-    check_shape(cost.shape)
-    return _match_op(cost.detach(), exact, max_nodes, avoid, threads)
-
-
-def relax(cost: Tensor, avoid: bool, threads: int | None) -> tuple[Tensor, Tensor]:
-    """The fields of a Relaxation, on the device of `cost`."""
-    cost = real_tensor(cost)
-    if not needs_dispatch(cost):
-        return _relax(cost, avoid, threads)
-    check_shape(cost.shape)
-    return _relax_op(cost.detach(), avoid, threads)
+match = _register("double_matching", _match, _empty_match)
+relax = _register("relaxed_double_matching", _relax, _empty_relaxation)

@@ -62,7 +62,7 @@ def match_into(
             f"max_nodes={max_nodes} ran out before optimality was proved for {unproved} "
             "problem(s); each has the best matching found, and its lower_bound",
             RuntimeWarning,
-            stacklevel=4,
+            stacklevel=3,
         )
 
 

@@ -1,1 +1,1 @@
-"""The networks of the object-centric method and of its baseline."""
+"""The parts that the networks of several methods share."""

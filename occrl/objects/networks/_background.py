@@ -4,7 +4,7 @@ from torch import Tensor
 
 # The squared distance of a saturated colour from white, for which the defaults were chosen.
 _USUAL_CONTRAST = 1.5
-_MOST_GAIN = 20.0
+_MAX_GAIN = 20.0
 
 
 def median_colour(images: Tensor) -> Tensor:
@@ -29,4 +29,4 @@ def contrast_gain(contrast: Tensor) -> Tensor:
     """Return the factor on pixels that gives objects the usual squared distance from behind."""
     # Weighting each pixel by its own contrast leaves the background out, however much there is.
     typical = contrast.square().sum() / contrast.sum()
-    return (_USUAL_CONTRAST / typical).sqrt().nan_to_num(1).clamp(max=_MOST_GAIN)
+    return (_USUAL_CONTRAST / typical).sqrt().nan_to_num(1).clamp(max=_MAX_GAIN)

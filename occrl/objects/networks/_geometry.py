@@ -1,5 +1,8 @@
 """Where things are in the image, which spans -1 to 1 along both axes."""
 
+from collections.abc import Mapping
+
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,6 +16,18 @@ def select_pixels(maps: Tensor, rows: Index, columns: Index) -> Tensor:
     return maps[..., columns] if isinstance(columns, slice) else maps.index_select(-1, columns)
 
 
+def sample_grid(side: int, stride: int, rng: np.random.Generator) -> dict[str, Tensor]:
+    """Choose every n-th row and column. At a random phase, their error is unbiased."""
+    if stride == 1:
+        return {}
+    rows, columns = (torch.arange(phase, side, stride) for phase in rng.integers(stride, size=2))
+    return {"rows": rows, "columns": columns}
+
+
+def grid_of(sampled: Mapping[str, Tensor]) -> tuple[Index, Index]:
+    return sampled.get("rows", slice(None)), sampled.get("columns", slice(None))
+
+
 def position_basis(side: int) -> Tensor:
     """Return `(x, y, x² + y², 1)` for each cell of a square grid, `[4, side, side]`.
 
@@ -21,27 +36,6 @@ def position_basis(side: int) -> Tensor:
     centres = (torch.arange(side) + 0.5) * (2 / side) - 1
     y, x = torch.meshgrid(centres, centres, indexing="ij")
     return torch.stack([x, y, x.square() + y.square(), torch.ones_like(x)])
-
-
-@torch.no_grad()
-def farthest_tokens(contrast: Tensor, positions: Tensor, count: int) -> Tensor:
-    """Pick `count` tokens an image, each the highest in contrast times distance to those before.
-
-    Args:
-        contrast: how much each token differs from the background, `[B, N]`.
-        positions: `[N, 2]`.
-        count: how many to pick.
-
-    Returns:
-        Their indices, `[B, count]`.
-    """
-    x, y = positions.T.contiguous()
-    picks = [contrast.argmax(dim=1, keepdim=True)]
-    distance = torch.full_like(contrast, torch.inf)
-    for _ in range(count - 1):
-        distance = distance.minimum(((x - x[picks[-1]]) ** 2 + (y - y[picks[-1]]) ** 2).sqrt())
-        picks.append((contrast * distance).argmax(dim=1, keepdim=True))
-    return torch.cat(picks, dim=1)
 
 
 @torch.no_grad()

@@ -1,7 +1,6 @@
 """Targets: what the slots must reconstruct, and how it is told from its background."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
@@ -15,32 +14,19 @@ from occrl.objects.networks._background import (
 from occrl.objects.networks._geometry import Index, select_pixels
 
 
-def on_background(background: Tensor) -> Tensor:
-    """Return the origin that makes the background zero."""
-    return background
-
-
-def on_grey(background: Tensor) -> Tensor:
-    """Return the origin that makes mid-grey zero."""
-    return torch.full_like(background, 0.5)
-
-
 class Target(nn.Module, ABC):
-    """Turns images into the maps `[B, channels, side, side]` that the network reads and redraws.
+    """Turns images into the maps `[B, channels, side, side]` that the network reconstructs.
 
     The other parts are sized from the target, so the maps may as well be features as pixels.
-    `origin` gives, from the background, the map on which the encoder and decoder are centred.
+    The encoder and the decoder are centred on the background, or with `on_grey` on mid-grey.
     """
 
     background: Tensor
     gain: Tensor
 
-    def __init__(
-        self, channels: int, side: int, origin: Callable[[Tensor], Tensor] = on_background
-    ) -> None:
+    def __init__(self, channels: int, side: int, *, on_grey: bool = False) -> None:
         super().__init__()
-        self.channels, self.encoder_channels = channels, channels
-        self.side, self.origin = side, origin
+        self.channels, self.side, self.on_grey = channels, side, on_grey
         self.register_buffer("background", torch.ones(channels, side, side))
         self.register_buffer("gain", torch.ones(()))
 
@@ -56,13 +42,17 @@ class Target(nn.Module, ABC):
         """Return how much each position stands out from the background, `[B, side, side]`."""
         return (maps - self.background).square_().sum(dim=1)
 
-    def normalise(self, maps: Tensor) -> Tensor:
-        """Return the encoder's input, `[B, encoder_channels, side, side]`."""
-        return (maps - self.origin(self.background)) * self.gain
+    @property
+    def _origin(self) -> Tensor:
+        return torch.full_like(self.background, 0.5) if self.on_grey else self.background
 
-    def restore(self, drawn: Tensor, rows: Index, columns: Index) -> Tensor:
-        """Return the rows and columns that the decoder drew, in the maps' own units."""
-        return drawn / self.gain + select_pixels(self.origin(self.background), rows, columns)
+    def normalise(self, maps: Tensor) -> Tensor:
+        """Return the encoder's input, `[B, channels, side, side]`."""
+        return (maps - self._origin) * self.gain
+
+    def restore(self, decoded: Tensor, rows: Index, columns: Index) -> Tensor:
+        """Return the rows and columns that the decoder gave, in the maps' own units."""
+        return decoded / self.gain + select_pixels(self._origin, rows, columns)
 
 
 class PlainBackground(Target):

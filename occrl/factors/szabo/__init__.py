@@ -1,0 +1,1 @@
+"""The method of the paper: equation 8, and our additions to it."""

@@ -1,0 +1,61 @@
+"""Says in a sentence what a model has failed to learn, and what to try."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from occrl.objects._config import OffsetLossConfig
+from occrl.objects._evaluation import Observed
+from occrl.objects._pairs import Pairs
+
+GOOD, ENOUGH = 0.9, 0.8
+
+
+def diagnose(
+    scores: Mapping[str, Any],
+    observed: Observed,
+    pairs: Pairs,
+    loss: OffsetLossConfig,
+    least_r2: float,
+    binding: Mapping[str, bool],
+) -> list[str]:
+    """Return the first problem that the scores show, if any.
+
+    Args:
+        least_r2: the offset R² that counts as success.
+        binding: advice for slots that have not bound, and whether each piece applies.
+    """
+    r2, ari, mcc = scores["offset_r2"], scores.get("foreground_ari", 1), scores.get("mcc")
+    found, steady = scores.get("objects_found", 1), scores.get("steady_count", 1)
+    # One object is one segment however it is masked, so its ARI says nothing.
+    several = observed.iou is not None and observed.iou.size > len(observed.offsets)
+    if several and ari < ENOUGH and scores.get("ld", r2) < GOOD:
+        problem = f"The slots have not bound to objects (foreground ARI {ari:.2f})"
+        advice = {**binding, "lower loss.latent_weight": loss.latent_weight > 0}
+    elif r2 >= least_r2 and (found < ENOUGH or steady < 0.5):
+        problem = (
+            f"The slots have not found the objects: {1 - found:.0%} of those that changed are "
+            f"missed, and the count differs within {1 - steady:.0%} of the pairs"
+        )
+        advice = dict.fromkeys(pairs.offset_advice, True)
+    # From signs alone, latents learn no lengths, so there true latents are the only judge.
+    elif r2 < least_r2 and not (loss.sign_only and (mcc or 0) >= GOOD):
+        problem = (
+            "The slots have not found the objects or their properties: the latents do not follow "
+            f"the offsets (R² {r2:.2f})"
+        )
+        advice = {
+            "check that each slot sees one object": True,
+            **dict.fromkeys(pairs.offset_advice, True),
+            "set loss.latent_weight above 0": loss.latent_weight == 0,
+        }
+    elif mcc is not None and mcc < GOOD:
+        problem = f"The latents follow the offsets, but not the true latents (MCC {mcc:.2f})"
+        advice = dict.fromkeys(pairs.latent_advice, True)
+    else:
+        return []
+    advice |= {
+        "set loss.slot_cue above 0": loss.slot_cue == 0,
+        "set loss.total_offset above 0": loss.total_offset == 0,
+        "raise train.steps": True,
+    }
+    return [f"{problem}. Try this: {', or '.join(filter(advice.get, advice))}."]

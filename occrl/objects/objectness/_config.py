@@ -1,0 +1,63 @@
+"""The settings of learned objectness."""
+
+from typing import Literal
+
+from pydantic import NonNegativeFloat
+
+from occrl.config import Idle, settings
+from occrl.objects._config import Few, OffsetLossConfig, PairsRunConfig, SlotCount, Width
+from occrl.training import TrainConfig
+
+
+@settings
+class ObjectnessModelConfig:
+    """The network.
+
+    Attributes:
+        slots: the fewest. 0 means one for each offset and one for the background. Training adds
+            more if its images show more objects.
+        width: of the slots.
+        iterations: rounds of mean shift.
+        patch_channels: the U-Net's narrowest width.
+        decoder_width: of the decoder's hidden layers.
+        decoder_layers: how many of those there are.
+    """
+
+    slots: SlotCount = 0
+    width: Width = 32
+    iterations: Few = 3
+    patch_channels: Width = 16
+    decoder_width: Width = 16
+    decoder_layers: Few = 2
+
+
+@settings
+class ObjectnessLossConfig(OffsetLossConfig):
+    """The objective.
+
+    Attributes:
+        matcher: "lp" or "exact" double matching; "hungarian" first pairs the slots by their places.
+        reconstruction_weight: of the matted image's mean squared error.
+        foreground_weight: of the matte's loss.
+    """
+
+    matcher: Literal["exact", "lp", "hungarian"] = "exact"
+    reconstruction_weight: NonNegativeFloat = 2.0
+    foreground_weight: NonNegativeFloat = 1.0
+
+    def idle(self) -> Idle:
+        if not self.total_offset:
+            yield "robust_scale", "when loss.total_offset is 0"
+        if not self.latent_weight:
+            yield "latent_start total_offset robust_scale", "when loss.latent_weight is 0"
+        if not self.reconstruction_weight:
+            yield "pixel_stride", "when loss.reconstruction_weight is 0"
+
+
+@settings
+class ObjectnessConfig(PairsRunConfig):
+    """Learned objectness on your own pairs. With no arguments it is the preset `pairs`."""
+
+    model: ObjectnessModelConfig = ObjectnessModelConfig()
+    loss: ObjectnessLossConfig = ObjectnessLossConfig()
+    train: TrainConfig = TrainConfig(steps=3000, batch_size=8, validate_every=500, log_every=50)

@@ -1,0 +1,213 @@
+"""Learns objectness, presence and spreads from the user's pairs, beside the latents."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, cast
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from occrl.data import load_pairs
+from occrl.io import InMemory
+from occrl.matching import double_matching, slot_pair_cost
+from occrl.objects._config import MAX_SLOTS
+from occrl.objects._diagnosis import ENOUGH, diagnose
+from occrl.objects._encoding import ObjectEncoding
+from occrl.objects._evaluation import Followed, Observed, observe, select
+from occrl.objects._losses import cpu_matching_reason, penalty
+from occrl.objects._method import LearningFromOffsets
+from occrl.objects._model import ObjectModel
+from occrl.objects._pairs import HeldOut, OwnPairs, Sampled
+from occrl.objects._uncertainty import calibration
+from occrl.objects.networks._geometry import grid_of, select_pixels
+from occrl.objects.objectness import _losses as terms
+from occrl.objects.objectness._config import ObjectnessConfig
+from occrl.objects.objectness._network import Candidates, ObjectnessNetwork, with_background
+from occrl.training import Batch, Update
+
+_WEIGHTS = {"votes": 0.5, "presence": 0.3, "anchor": 0.3}
+_AVERAGING_RATE = 0.02
+# Slots start on the cells that changed, so a few spare ones serve however many objects stand still.
+_SPARE_SLOTS, _STILL_PRIORITY = 4, 0.1
+_COUNTED_IMAGES, _COUNTED_IN_TRAINING = 1000, 32
+_CALIBRATING_PAIRS = 500
+# The U-Net halves an image twice before its coarsest stage.
+_SIZE_STEP = 4
+# The matte's loss is at most about 0.6 before a still background, and 2 before a shaken one.
+_UNEXPLAINED = 1.2
+
+
+class ObjectnessMethod(LearningFromOffsets):
+    """Trains an `ObjectnessNetwork`. `network` is called as that is."""
+
+    config: ObjectnessConfig
+    pairs: OwnPairs
+    default_network = ObjectnessNetwork
+
+    def __init__(
+        self,
+        config: ObjectnessConfig,
+        given: InMemory | None = None,
+        *,
+        scoring: bool = False,
+        network: Callable[..., ObjectnessNetwork] | None = None,
+    ) -> None:
+        data = load_pairs(
+            config.data,
+            given,
+            patch=_SIZE_STEP,
+            objects=config.model.slots - 1,
+            scoring=scoring,
+            max_validation=_CALIBRATING_PAIRS,
+        )
+        pairs = OwnPairs(
+            data,
+            "give every object that changes an offset",
+            "keep the camera and the background still within a pair",
+        )
+        # A trained model may have more slots than its configuration says.
+        super().__init__(
+            pairs.filled(config, 0 if scoring else data.offsets.shape[1]), pairs, network
+        )
+        sample = self.pairs.show(data.pack(self.pairs.training_rows()))
+        self.noticeable = terms.noticeable_change(sample.before, sample.after).item()
+
+    @property
+    def module(self) -> ObjectnessNetwork:
+        return cast(ObjectnessNetwork, self.model.module)
+
+    def eager_reason(self, device: torch.device) -> str:
+        matcher = "lp" if self.config.loss.matcher == "lp" else "exact"
+        return cpu_matching_reason(matcher, self.pairs.data.offsets.shape[1], device)
+
+    def prepare(self, pairs: Sampled, rng: np.random.Generator) -> Sampled:
+        """Put each pair's non-zero offsets first, and mark places for unknown ones after them."""
+        known, order = pairs["offsets"].any(dim=2).sort(dim=1, descending=True, stable=True)
+        objects = known.sum(dim=1) + pairs["unknown"]
+        marks = {"known": known, "real": torch.arange(known.shape[1]) < objects[:, None]}
+        return {"frames": pairs["frames"], "offsets": terms.pick(pairs["offsets"], order), **marks}
+
+    def step(self, batch: Batch, update: Update) -> dict[str, Tensor]:
+        losses, radius, moments = self._measure(batch.tensors)
+        config = self.config.loss
+        weights = _WEIGHTS | {
+            "reconstruction": config.reconstruction_weight,
+            "foreground": config.foreground_weight,
+            "latent": config.latent_weight * bool(batch.variant),
+        }
+        update("model", torch.stack([x * losses[name] for name, x in weights.items()]).sum())
+        self.module.radius.lerp_(radius, _AVERAGING_RATE)
+        self.module.moments.lerp_(moments, _AVERAGING_RATE)
+        return losses
+
+    def losses(self, sampled: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        return self._measure(sampled)[0]
+
+    def _measure(self, sampled: Mapping[str, Tensor]) -> tuple[dict[str, Tensor], Tensor, Tensor]:
+        """Return the losses, and this batch's values of the network's `radius` and `moments`."""
+        network, config, pairs = self.module, self.config.loss, self.pairs.show(sampled)
+        images = torch.cat([pairs.before, pairs.after])
+        rows, known = sampled["real"], sampled["known"]
+        maps = network.look(images)
+        with torch.autocast(images.device.type, enabled=False):
+            changed = terms.differences(pairs.before, pairs.after) > self.noticeable
+            moved = terms.moved_cells(maps.logits, changed)
+            count = rows.shape[1] + _SPARE_SLOTS
+            found = network.candidates(images, maps, count, moved + _STILL_PRIORITY)
+            offsets = pairs.offsets / network.offset_unit
+            offsets = offsets.sign() if config.sign_only else offsets
+            assignment = terms.assign(
+                found, moved, offsets, rows, known, config.matcher, config.slot_cue
+            )
+            cells, radius = network.token_basis.T[:2], network.radius.clone()
+            votes, measured = terms.vote_loss(found, moved, rows, cells, radius)
+            moments = terms.change_moments(found, assignment.slots, offsets, known)
+            # In one batch, the moves would explain some of any property by chance.
+            positional = terms.positional_share(network.moments)
+            anchors = terms.anchor_loss(found, assignment.slots, cells, radius, positional)
+            losses = {
+                "reconstruction": self._reconstruction_loss(images, found, sampled),
+                "latent": self._offset_loss(found, assignment.slots, offsets, rows, known),
+                "foreground": terms.matte_loss(maps.logits, changed),
+                "votes": votes,
+                "presence": terms.presence_loss(found, assignment, rows, known),
+                "anchor": terms.mean_of(anchors, known.repeat(2, 1)),
+            }
+        return losses, measured, moments
+
+    def _reconstruction_loss(
+        self, images: Tensor, found: Candidates, sampled: Mapping[str, Tensor]
+    ) -> Tensor:
+        decoded, _ = self.module.decode(with_background(found.vectors), *grid_of(sampled))
+        wanted = select_pixels(self.module.matted(images, found.logits), *grid_of(sampled))
+        return self.module.gain**2 * nn.functional.mse_loss(decoded, wanted)
+
+    def _offset_loss(
+        self, found: Candidates, slots: Tensor, offsets: Tensor, rows: Tensor, known: Tensor
+    ) -> Tensor:
+        config = self.config.loss
+        before, after = terms.pick(found.latents, slots).chunk(2)
+        errors = (before + offsets - after) * known[..., None]
+        total = penalty(errors.sum(dim=1), config.robust_scale) / known.sum(dim=1).clamp_min(1)
+        matched = terms.spread_loss(errors, terms.pick(found.spreads, slots), known)
+        return matched + config.total_offset * terms.mean_of(total, (rows == known).all(dim=1))
+
+    def validate(self) -> dict[str, float]:
+        self._count_objects(_COUNTED_IN_TRAINING)
+        return super().validate()
+
+    def finalise(self) -> None:
+        """Settle the number of slots on training images, and the spreads on validation pairs."""
+        self._count_objects(_COUNTED_IMAGES)
+        self.module.spread_scale.fill_(1)
+        observed = observe(self.model, self.pairs.labelled(self.pairs.data.validation), self.follow)
+        assert observed.spreads is not None
+        factors = calibration(observed.offsets, observed.changes, observed.spreads)
+        self.module.spread_scale.copy_(torch.from_numpy(factors))
+
+    def _count_objects(self, images: int) -> None:
+        """Add slots until all but one image in a hundred have enough."""
+        self.module.num_slots = MAX_SLOTS
+        parts = self.pairs.labelled(self.pairs.training_rows(images))
+        counts = [self.model.find(each.before)[0].is_object.sum(1) for each in parts]
+        most = int(np.quantile(np.concatenate(counts), 0.99, method="lower"))
+        self.module.num_slots = max(self.config.model.slots, most + 1)
+
+    def conclusions(self, scores: Mapping[str, Any], observed: Observed) -> dict[str, Any]:
+        # Only slots with an object may be matched, so R² flatters less than it does elsewhere.
+        warnings = diagnose(scores, observed, self.pairs, self.config.loss, ENOUGH, {})
+        if (
+            scores["offset_r2"] >= ENOUGH
+            and (loss := scores["losses"]["foreground"]) > _UNEXPLAINED
+        ):
+            warnings = [
+                "The slots have not found the objects' outlines: much that changes within a pair "
+                f"is no object (foreground loss {loss:.1f}). Try this: keep the camera and the "
+                "background still within a pair, or align the frames first."
+            ]
+        return {"warnings": warnings}
+
+    @staticmethod
+    def follow(model: ObjectModel, pairs: HeldOut, first: ObjectEncoding) -> Followed:
+        """Give each non-zero offset a slot in each frame, with an object if it can."""
+        second, moved = model.find(pairs.after)[0], np.asarray(pairs.offsets.any(axis=2))
+        unit, slots = model.module.offset_unit.cpu().numpy(), model.module.num_slots
+        if moved.shape[1] > slots:
+            raise ValueError(f"{moved.shape[1]} offsets a pair are too many for {slots} slots")
+        cost = slot_pair_cost(first.latents / unit, second.latents / unit, pairs.offsets / unit)
+        # Errors are bounded, so that a slot with no object never wins by fitting better.
+        cost = cost / (1 + cost) + 2.0 * ~first.is_object[:, None, :, None]
+        cost += 2.0 * ~second.is_object[:, None, None]
+        cost[~moved] = 0
+        match = double_matching(cost, method="lp")
+        source, target = match.source, match.target
+        changes = (select(second.latents, target) - select(first.latents, source)) * moved[
+            ..., None
+        ]
+        more = {
+            "spreads": np.hypot(select(first.spread, source), select(second.spread, target)),
+            "found": select(first.is_object, source) & select(second.is_object, target),
+            "counts": np.stack([first.is_object.sum(axis=1), second.is_object.sum(axis=1)], axis=1),
+        }
+        # There may be spare slots, so an offset of zero does not tell its object's.
+        return Followed(source, changes, moved, more)

@@ -1,0 +1,167 @@
+"""The network: four replaceable parts around slot attention, and the projection head."""
+
+import torch
+from torch import Tensor, nn
+
+from occrl.objects.networks._decoders import (
+    BroadcastDecoder,
+    CentredDecoder,
+    ConvolutionalDecoder,
+    SpatialPrior,
+)
+from occrl.objects.networks._finder import Found, ObjectFinder, Slots
+from occrl.objects.networks._geometry import footprints, position_basis
+from occrl.objects.networks._layers import mlp
+from occrl.objects.networks._targets import FittedBackground, PlainBackground, Target
+from occrl.objects.slots._attention import LocalSlotAttention, PlacedSlotAttention
+from occrl.objects.slots._config import ModelConfig
+from occrl.objects.slots._encoders import patch_encoder, pixel_encoder
+from occrl.objects.slots._initialisers import Cues, RandomSlots, SeededSlots
+from occrl.objects.slots._sinkhorn import SinkhornSlotAttention
+
+
+class ObjectNetwork(ObjectFinder):
+    """Binds slots to the objects in square images, and projects each to a few latent properties.
+
+    Args:
+        config: sizes, and the choice of each part that is not given.
+        objects: the most in an image; sets the number of slots unless `config` does.
+        properties: how many latents a slot has.
+        image_size: side of the images.
+        target: turns images into the maps that are reconstructed.
+        encoder: from those maps to `[B, width, H / patch, W / patch]`.
+        initialiser: from `Cues` to the first slots, `[B, S, width]`.
+        decoder: from slots `[B, S, width]`, the N `Pixels` that are wanted and the slots'
+            `SpatialPrior` to the target's C channels and then a mask logit, `[C + 1, B, S, N]`.
+    """
+
+    token_basis: Tensor
+
+    def __init__(
+        self,
+        config: ModelConfig,
+        *,
+        objects: int,
+        properties: int,
+        image_size: int,
+        target: Target | None = None,
+        encoder: nn.Module | None = None,
+        initialiser: nn.Module | None = None,
+        decoder: nn.Module | None = None,
+    ) -> None:
+        if not isinstance(config, ModelConfig):
+            raise TypeError(
+                f"expected the ModelConfig of slot attention, got {type(config).__name__}; the "
+                "network of the preset pairs is ObjectnessNetwork"
+            )
+        target = target or _target(config, image_size)
+        super().__init__(target, image_size, config.width, properties)
+        self.config, self.num_slots = config, config.slots or objects + 1
+        tokens = position_basis(target.side // config.token_size).flatten(1).T.contiguous()
+        self.register_buffer("token_basis", tokens, persistent=False)
+        # The order of these lines fixes a seed's weights, and the order of Adam's saved state.
+        self.encoder = encoder or _encoder(config, target.channels)
+        self.mix_tokens = _token_mixer(config)
+        self.embed_position = nn.Linear(2, config.width)
+        self.initialiser = initialiser or _initialiser(config, min(objects, self.num_slots), tokens)
+        self.attention = _attention(config, self.num_slots, tokens)
+        self.decoder = decoder or _decoder(config, target)
+        self.head = _head(config, properties)
+
+    @property
+    def spatial_prior(self) -> SpatialPrior:
+        return self.attention.locality
+
+    def level(self, images: Tensor) -> Tensor:
+        """They are unchanged, unless `config.fit_background` shifts each onto `background`."""
+        return self.target(images)
+
+    def forward(self, images: Tensor, noise: Tensor | None = None) -> Slots:
+        """Encode images `[B, 3, H, W]` in [0, 1].
+
+        `noise`, `[B, S, width]` and standard normal, starts the slots; by default torch samples it.
+        """
+        self._check(images)
+        if noise is None:
+            noise = images.new_empty(len(images), self.num_slots, self.width).normal_()
+        maps = self.level(images)
+        features = self.encoder(self.target.normalise(maps)).flatten(2).mT
+        tokens = self.mix_tokens(features + self.embed_position(self.token_basis[:, :2]))
+        contrast = self.target.contrast(maps.detach())
+        start = self.initialiser(Cues(noise, self.attention.initial_slots, features, contrast))
+        vectors, attention = self.attention(tokens, slots=start, return_attention=True)
+        return Slots(vectors, self.head(vectors).float(), footprints(attention, self.token_basis))
+
+    def find(self, images: Tensor, noise: Tensor | None = None) -> Found:
+        slots = self(images, noise)
+        _, masks = self.decode(slots.vectors)
+        objects = _stands_out(masks, self.target.contrast(self.level(images)) * self.gain**2)
+        return Found(slots, masks, objects.float(), torch.full_like(slots.latents, torch.nan))
+
+
+def _stands_out(masks: Tensor, contrast: Tensor) -> Tensor:
+    """Whether the pixels that each slot wins have more contrast than the image's mean."""
+    won = masks == masks.amax(dim=1, keepdim=True)
+    excess = contrast - contrast.mean(dim=(1, 2), keepdim=True)
+    # The margin, a few grey levels, keeps rounding from finding objects in a blank image.
+    return (won * (excess[:, None] - 1e-3)).sum(dim=(2, 3)) > 0
+
+
+def _target(config: ModelConfig, image_size: int) -> Target:
+    kind = FittedBackground if config.fit_background else PlainBackground
+    return kind(3, image_size, on_grey=not config.subtract_background)
+
+
+def _encoder(config: ModelConfig, channels: int) -> nn.Module:
+    if config.encoder == "pixels":
+        return pixel_encoder(channels, config.width)
+    return patch_encoder(
+        channels, config.patch, config.patch_channels, config.width, config.encoder_layers
+    )
+
+
+def _token_mixer(config: ModelConfig) -> nn.Module:
+    """Return the layers that mix each token's features with its position."""
+    if config.encoder == "pixels":
+        return nn.Sequential(nn.LayerNorm(config.width), *mlp(*[config.width] * 3))
+    return nn.Identity()
+
+
+def _initialiser(config: ModelConfig, objects: int, token_basis: Tensor) -> nn.Module:
+    if config.seeding:
+        return SeededSlots(config.width, objects, config.token_size, token_basis[:, :2])
+    return RandomSlots()
+
+
+def _attention(config: ModelConfig, slots: int, token_basis: Tensor) -> PlacedSlotAttention:
+    sizes = slots, config.width, config.iterations
+    kind = SinkhornSlotAttention if config.sinkhorn else PlacedSlotAttention
+    module = LocalSlotAttention(*sizes, token_basis) if config.locality else kind(*sizes)
+    module.implicit = config.implicit
+    return module
+
+
+def _decoder(config: ModelConfig, target: Target) -> nn.Module:
+    if config.decoder == "convolutional":
+        # Black and white must be within reach, from grey or from any background.
+        reach = 1.2 if config.subtract_background else 0.6
+        bound = reach if config.bounded_colours else None
+        return ConvolutionalDecoder(config.width, target.channels, target.side, bound)
+    kind = CentredDecoder if config.centred_decoder else BroadcastDecoder
+    return kind(config.width, target.channels, config.decoder_width, config.decoder_layers)
+
+
+def _head(config: ModelConfig, properties: int) -> nn.Module:
+    """Return the projection of a slot to its latents."""
+    if config.head == "separate":
+        return _PropertyHeads(config.width, properties)
+    return mlp(config.width, 2 * config.width, properties)
+
+
+class _PropertyHeads(nn.Module):
+    def __init__(self, width: int, properties: int) -> None:
+        super().__init__()
+        self.heads = nn.ModuleList(mlp(width, width, 1) for _ in range(properties))
+
+    def forward(self, slots: Tensor) -> Tensor:
+        return torch.cat([each(slots) for each in self.heads], dim=-1)
