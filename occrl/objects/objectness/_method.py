@@ -167,11 +167,11 @@ class ObjectnessMethod(LearningFromOffsets):
 
     def _count_objects(self, images: int) -> None:
         """Add slots until all but one image in a hundred have enough."""
-        self.module.num_slots = MAX_SLOTS
+        self.module.num_slots = self.config.model.slots
         parts = self.pairs.labelled(self.pairs.training_rows(images))
         counts = [self.model.find(each.before)[0].is_object.sum(1) for each in parts]
         most = int(np.quantile(np.concatenate(counts), 0.99, method="lower"))
-        self.module.num_slots = max(self.config.model.slots, most + 1)
+        self.module.num_slots = min(max(self.config.model.slots, most + 1), MAX_SLOTS)
 
     def conclusions(self, scores: Mapping[str, Any], observed: Observed) -> dict[str, Any]:
         # Only slots with an object may be matched, so R² flatters less than it does elsewhere.

@@ -1,7 +1,7 @@
 """A network that learns what an object is, and so needs neither a plain background nor a count."""
 
 import math
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -16,6 +16,8 @@ from occrl.objects.objectness._config import ObjectnessModelConfig
 from occrl.objects.objectness._unet import CELL, Maps, UNet
 from occrl.objects.objectness._voting import claims, squared_distances, weighted_means
 
+MAX_FOUND = 1000
+"""The most objects that are found in one image."""
 # In typical radii of an object: how near two votes must be to count for the same one.
 _VOTE_WIDTH = 0.35
 _SPARE_CANDIDATES = 3
@@ -121,7 +123,7 @@ class ObjectnessNetwork(ObjectFinder):
 
     @property
     def num_slots(self) -> int:
-        """The most objects that an image may have, and one for the background."""
+        """The fewest slots that an image gets, with the background's."""
         return int(self.slot_count)
 
     @num_slots.setter
@@ -158,8 +160,28 @@ class ObjectnessNetwork(ObjectFinder):
         return self.find(images, noise).slots
 
     def find(self, images: Tensor, noise: Tensor | None = None) -> Found:
-        count = self.num_slots - 1
-        found = self.candidates(images, self.look(images), count + _SPARE_CANDIDATES)
+        """There are more than `num_slots` slots if some image needs them."""
+        maps, count = self.look(images), self.num_slots - 1
+        found = self.candidates(images, maps, count + _SPARE_CANDIDATES)
+        usual, crowded = self._likeliest(found, count), (found.presence > 0).sum(dim=1) > count
+        if not crowded.any():
+            return usual
+        each = [
+            self._find_all(_row(images, row), _row(maps, row), count) if more else _row(usual, row)
+            for row, more in enumerate(crowded.tolist())
+        ]
+        return _stack([_padded(x, max(y.presence.shape[1] for y in each)) for x in each])
+
+    def _find_all(self, image: Tensor, maps: Maps, fewest: int) -> Found:
+        """Add candidates to one image until some are left over."""
+        count, shown = fewest, math.inf
+        while shown > count and count < MAX_FOUND:
+            count = min(2 * count + 1, MAX_FOUND)
+            found = self.candidates(image, maps, count + _SPARE_CANDIDATES)
+            shown = int((found.presence > 0).sum())
+        return self._likeliest(found, int(min(max(shown, fewest), count)))
+
+    def _likeliest(self, found: Candidates, count: int) -> Found:
         best = found.presence.argsort(dim=1, descending=True, stable=True)[:, :count, None]
         vectors, latents, spreads, attention = (
             each.take_along_dim(best, dim=1)
@@ -236,6 +258,32 @@ class ObjectnessNetwork(ObjectFinder):
         shares = nn.functional.interpolate(shares, found.logits.shape[1:], mode="bilinear")
         masks = shares * found.logits.sigmoid()[:, None]
         return torch.cat([masks, (1 - masks.sum(dim=1, keepdim=True)).clamp(min=0)], dim=1)
+
+
+def _row(batch: Any, row: int) -> Any:
+    """Return a batch of one, from a tensor or from named tuples of them."""
+    if isinstance(batch, Tensor):
+        return batch[row : row + 1]
+    return type(batch)(*(_row(each, row) for each in batch))
+
+
+def _stack(batches: Any) -> Any:
+    if isinstance(batches[0], Tensor):
+        return torch.cat(batches)
+    return type(batches[0])(*map(_stack, zip(*batches, strict=True)))
+
+
+def _padded(found: Found, slots: int) -> Found:
+    """Put empty slots before the background's. They are copies of it, with no pixels."""
+    own = found.presence.shape[1]
+    index = torch.arange(slots, device=found.presence.device)
+    copies, masks = index.clamp(max=own - 1), (index < own - 1) | (index == slots - 1)
+    return Found(
+        Slots(*(each[:, copies] for each in found.slots)),
+        found.masks[:, copies] * masks[:, None, None],
+        found.presence[:, copies],
+        found.spreads[:, copies],
+    )
 
 
 def to_cells(maps: Tensor) -> Tensor:
