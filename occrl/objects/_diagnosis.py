@@ -8,6 +8,7 @@ from occrl.objects._evaluation import Observed
 from occrl.objects._pairs import Pairs
 
 GOOD, ENOUGH = 0.9, 0.8
+_LEAST_CORRELATION, _SLOPE_TOLERANCE = 0.95, 0.15
 
 
 def diagnose(
@@ -24,7 +25,10 @@ def diagnose(
         least_r2: the offset R² that counts as success.
         binding: advice for slots that have not bound, and whether each piece applies.
     """
-    r2, ari, mcc = scores["offset_r2"], scores.get("foreground_ari", 1), scores.get("mcc")
+    r2, ari = scores["offset_r2"], scores.get("foreground_ari", 1)
+    properties = scores["properties"]
+    failed = {name: x for name, x in properties.items() if _fails(x, least_r2, loss.sign_only)}
+    unfollowed = {name: x for name, x in properties.items() if x.get("offset_r2", 1) < least_r2}
     found, steady = scores.get("objects_found", 1), scores.get("steady_count", 1)
     # One object is one segment however it is masked, so its ARI says nothing.
     several = observed.iou is not None and observed.iou.size > len(observed.offsets)
@@ -38,18 +42,26 @@ def diagnose(
         )
         advice = dict.fromkeys(pairs.offset_advice, True)
     # From signs alone, latents learn no lengths, so there true latents are the only judge.
-    elif r2 < least_r2 and not (loss.sign_only and (mcc or 0) >= GOOD):
+    elif r2 < least_r2 and (failed or (r2 < 0.5 and not loss.sign_only)) and (
+        len(unfollowed) == sum("offset_r2" in each for each in properties.values())
+    ):
         problem = (
             "The slots have not found the objects or their properties: the latents do not follow "
-            f"the offsets (R² {r2:.2f})"
+            f"the offsets of {_listed(unfollowed)}"
         )
         advice = {
             "check that each slot sees one object": True,
             **dict.fromkeys(pairs.offset_advice, True),
             "set loss.latent_weight above 0": loss.latent_weight == 0,
         }
-    elif mcc is not None and mcc < GOOD:
-        problem = f"The latents follow the offsets, but not the true latents (MCC {mcc:.2f})"
+    elif failed.keys() & unfollowed.keys():
+        problem = f"The latents have not learned {_listed(failed)}"
+        advice = {
+            "check that an image shows that property": True,
+            **dict.fromkeys(pairs.offset_advice, True),
+        }
+    elif failed:
+        problem = f"The latents follow the offsets, but not the true values of {_listed(failed)}"
         advice = dict.fromkeys(pairs.latent_advice, True)
     else:
         return []
@@ -59,3 +71,19 @@ def diagnose(
         "raise train.steps": True,
     }
     return [f"{problem}. Try this: {', or '.join(filter(advice.get, advice))}."]
+
+
+def _fails(scores: Mapping[str, float], least_r2: float, sign_only: bool) -> bool:
+    """Judge one property by its true values, or else by its offsets."""
+    if "correlation" not in scores:
+        return scores.get("offset_r2", 1) < least_r2
+    scaled = sign_only or abs(scores["slope"] - 1) <= _SLOPE_TOLERANCE
+    return scores["correlation"] < _LEAST_CORRELATION or not scaled
+
+
+def _listed(properties: Mapping[str, Mapping[str, float]]) -> str:
+    labels = {"offset_r2": "offset R²", "correlation": "correlation", "slope": "slope"}
+    return ", ".join(
+        f"property {name} ({', '.join(f'{y} {each[x]:.2f}' for x, y in labels.items() if x in each)})"
+        for name, each in properties.items()
+    )

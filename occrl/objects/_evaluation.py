@@ -1,5 +1,6 @@
 """Scores on held-out pairs, generated or the user's: those that the labels at hand allow."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -19,7 +20,8 @@ from occrl.objects._model import ObjectModel
 from occrl.objects._pairs import HeldOut
 from occrl.objects._uncertainty import coverage
 
-_OF_OBJECTS = {"predicted", "true", "by_offsets", "iou", "slots", "vectors", "own_spreads"}
+_OF_OBJECTS = {"predicted", "true", "by_offsets", "slots", "vectors", "own_spreads"}
+_OF_OBJECTS |= {"iou", "box_iou", "centre_errors"}
 
 
 class Followed(NamedTuple):
@@ -58,6 +60,10 @@ class Observed(NamedTuple):
     """`[N, k, d]`: the latents of the slot that the offset chose, where the mask chose too."""
     iou: np.ndarray | None = None
     """`[N, k]`: intersection over union of the object's pixels and those that its slot wins."""
+    box_iou: np.ndarray | None = None
+    """`[N, k]`: that of their boxes."""
+    centre_errors: np.ndarray | None = None
+    """`[N, k]`: the distance between their centroids, in pixels of the training size."""
     ari: np.ndarray | None = None
     """`[N]`: the foreground ARI of the pair's batch, so that the mean is that of all pairs."""
     slots: np.ndarray | None = None
@@ -122,6 +128,9 @@ def _observe_batch(model: ObjectModel, pairs: HeldOut, follow: Follow) -> dict[s
     if pairs.masks is not None and first.masks is not None:
         slots, seen["iou"] = align_slots(first.masks, pairs.masks)
         seen["slots"], seen["vectors"] = slots, select(vectors, slots)
+        centres, boxes = _true_places(pairs.masks)
+        seen["box_iou"] = box_iou(select(first.boxes, slots), boxes)
+        seen["centre_errors"] = np.linalg.norm(select(first.centres, slots) - centres, axis=2)
         seen["ari"] = np.full(len(slots), segmentation_ari(first.masks, pairs.masks))
         # Padding has no pixels and no latents. An object that is only hidden still counts.
         seen["present"] = np.asarray(pairs.masks.any(axis=(2, 3)) | has_latents)
@@ -134,6 +143,25 @@ def _observe_batch(model: ObjectModel, pairs: HeldOut, follow: Follow) -> dict[s
         if "slots" in seen and pairs.ordered:
             seen["by_offsets"] = select(first.latents, source)
     return seen
+
+
+def _true_places(masks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the centres and boxes of bool masks `[N, k, H, W]`, which may overlap or be empty."""
+    centres, lows, highs = [], [], []
+    for profile in (masks.sum(axis=2), masks.sum(axis=3)):
+        side, inside = profile.shape[2], profile > 0
+        centres.append(profile @ (np.arange(side) + 0.5) / profile.sum(axis=2).clip(min=1))
+        lows.append(inside.argmax(axis=2))
+        highs.append((side - inside[..., ::-1].argmax(axis=2)) * inside.any(axis=2))
+    return np.stack(centres, axis=2), np.stack(lows + highs, axis=2)
+
+
+def box_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Return the intersection over union of corresponding boxes `[..., 4]`."""
+    shared = np.minimum(first[..., 2:], second[..., 2:]) - np.maximum(first[..., :2], second[..., :2])
+    areas = sum((each[..., 2:] - each[..., :2]).prod(axis=-1) for each in (first, second))
+    overlap = shared.clip(min=0).prod(axis=-1)
+    return overlap / np.maximum(areas - overlap, 1e-9)
 
 
 def segmentation_ari(masks: np.ndarray, true_masks: np.ndarray) -> float:
@@ -174,21 +202,41 @@ def latent_error(predicted: np.ndarray, true: np.ndarray) -> float:
     return float(np.sqrt(pooled(predicted - true).var(axis=0).mean()))
 
 
-def property_scores(
-    predicted: np.ndarray, true: np.ndarray, names: Sequence[str]
-) -> dict[str, dict[str, float]]:
-    """Return each property's part in the pooled MCC and LD."""
-    by_object = pooled(predicted), pooled(true)
-    columns = zip(names, pair_columns(*by_object)[1], explained_variance(*by_object), strict=True)
-    return {name: {"mcc": float(r), "ld": float(r2)} for name, r, r2 in columns}
+def property_scores(observed: Observed, names: Sequence[str]) -> dict[str, dict[str, float]]:
+    """Score each named latent against its own property, and give its part in MCC and LD.
+
+    A property that never changes has no offset R², and one that is constant no correlation.
+    """
+    scores: dict[str, dict[str, float]] = {name: {} for name in names}
+    columns = {"offset_r2": _explained_offsets(observed.offsets, observed.changes)}
+    if observed.predicted is not None and observed.true is not None:
+        by_object = [pooled(x).astype(np.float64) for x in (observed.predicted, observed.true)]
+        columns["correlation"], columns["slope"] = _regression(*by_object)
+        columns["mcc"], columns["ld"] = pair_columns(*by_object)[1], explained_variance(*by_object)
+    for key, values in columns.items():
+        for name, value in zip(names, values.tolist(), strict=True):
+            if not math.isnan(value):
+                scores[name][key] = value
+    return scores
+
+
+def _regression(predicted: np.ndarray, true: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the signed correlation and the slope of each column against the same true one."""
+    products = ((predicted - predicted.mean(axis=0)) * (true - true.mean(axis=0))).mean(axis=0)
+    own = np.where(np.ptp(predicted, axis=0) > 0, predicted.std(axis=0), np.inf)
+    theirs = np.where(np.ptp(true, axis=0) > 0, true.std(axis=0), np.nan)
+    return (products / own / theirs).clip(-1, 1), products / theirs**2
+
+
+def _explained_offsets(offsets: np.ndarray, changes: np.ndarray) -> np.ndarray:
+    offsets, changes = (pooled(each).astype(np.float64) for each in (offsets, changes))
+    total = np.square(offsets).sum(axis=0)
+    return 1 - np.square(changes - offsets).sum(axis=0) / np.where(total > 0, total, np.nan)
 
 
 def offset_r2(offsets: np.ndarray, changes: np.ndarray) -> float:
     """Return the share of the offsets that the latents' changes explain."""
-    offsets, changes = (pooled(each).astype(np.float64) for each in (offsets, changes))
-    total = np.square(offsets).sum(axis=0)
-    unexplained = np.square(changes - offsets).sum(axis=0)[total > 0] / total[total > 0]
-    return float(1 - unexplained.mean()) if total.any() else 0.0
+    return float(np.nanmean(_explained_offsets(offsets, changes))) if offsets.any() else 0.0
 
 
 def score(observed: Observed, names: Sequence[str] = ()) -> dict[str, Any]:
@@ -200,10 +248,13 @@ def score(observed: Observed, names: Sequence[str] = ()) -> dict[str, Any]:
         if len(true) != len(observed.offsets):
             del scores["mcc_flattened"], scores["ld_flattened"]
         scores["latent_error"] = latent_error(predicted, true)
-        if names:
-            scores["properties"] = property_scores(predicted, true, names)
         if observed.by_offsets is not None:
             scores["double_matching"] = disentanglement(observed.by_offsets, true)
+    if names:
+        scores["properties"] = property_scores(observed, names)
+    if observed.box_iou is not None and observed.centre_errors is not None:
+        scores["box_iou"] = float(observed.box_iou.mean())
+        scores["centre_error"] = float(np.median(observed.centre_errors))
     if observed.iou is not None and observed.ari is not None:
         scores["mask_iou"] = float(observed.iou.mean())
         scores["foreground_ari"] = float(observed.ari.mean())

@@ -58,15 +58,14 @@ def offsets_figure(offsets: np.ndarray, changes: np.ndarray, names: Sequence[str
 
 def latents_figure(predicted: np.ndarray, true: np.ndarray, names: Sequence[str]) -> bytes:
     """Plot each predicted column against each true one, both `[N, d]`."""
-    columns, _ = pair_columns(predicted, true)
     figure, axes = panels(len(names), len(names), min(3.0 * len(names), 9.0))
     for (row, column), panel in np.ndenumerate(axes):
-        learned, actual = predicted[:, columns[row]], true[:, column]
+        learned, actual = predicted[:, row], true[:, column]
         colour = BLUE if row == column else GREY
         panel.scatter(actual[:_MAX_POINTS], learned[:_MAX_POINTS], 4, colour, alpha=0.4, lw=0)
         _, (correlation,) = pair_columns(learned[:, None], actual[:, None])
         panel.set_title(f"|r| = {correlation:.4f}", fontsize=10, color=colour, loc="left")
-        panel.set(xlabel=f"true {plain(names[column])}", ylabel=f"latent {columns[row]}")
+        panel.set(xlabel=f"true {plain(names[column])}", ylabel=f"latent {plain(names[row])}")
         panel.label_outer()
     return to_png(figure)
 

@@ -30,6 +30,8 @@ SCORES = {
     "ld_flattened": "LD, flattened",
     "latent_error": "Latent error",
     "mask_iou": "Mask IoU",
+    "box_iou": "Box IoU",
+    "centre_error": "Median centre error, in pixels",
     "foreground_ari": "Foreground ARI",
     "offset_r2": "Offset R²",
     "objects_found": "Objects found",
@@ -37,6 +39,13 @@ SCORES = {
     "count_accuracy": "Right count",
     "offset_coverage": "Offsets covered",
     "latent_coverage": "Latents covered",
+}
+_OF_PROPERTIES = {
+    "offset_r2": "Offset R²",
+    "correlation": "Correlation",
+    "slope": "Slope",
+    "mcc": "Part in MCC",
+    "ld": "Part in LD",
 }
 
 
@@ -102,19 +111,13 @@ def _sections(
         yield Section(
             "latents",
             "Learned against true latents",
-            "A point for each object. A disentangled latent is a straight line against one "
+            "A point for each object. A disentangled latent is a straight line against its own "
             "property (blue) and a shapeless cloud against the others (grey). Offsets fix a "
             "latent's scale but not its zero.",
             png=latents_figure(pooled(observed.predicted), pooled(observed.true), names),
         )
     yield _scores_section(metrics, source.published)
-    if "properties" in metrics:
-        rows = [
-            [name, f"{each['mcc']:.4f}", f"{each['ld']:.4f}"]
-            for name, each in metrics["properties"].items()
-        ]
-        text = "Each property's part in the pooled scores."
-        yield Section("properties", "Scores by property", text, table=[["", "MCC", "LD"], *rows])
+    yield _properties_section(metrics["properties"])
     yield Section(
         "pairs",
         "What it learned from",
@@ -122,6 +125,19 @@ def _sections(
         "belongs to. Training sees no positions and no masks.",
         png=pairs_figure(pairs.before[:_SHOWN], pairs.after[:_SHOWN]),
     )
+
+
+def _properties_section(properties: Mapping[str, Mapping[str, float]]) -> Section:
+    keys = [key for key in _OF_PROPERTIES if any(key in each for each in properties.values())]
+    rows = [
+        [name, *(f"{each[key]:.4f}" if key in each else "" for key in keys)]
+        for name, each in properties.items()
+    ]
+    text = "Each latent against its own property. Every score should be near 1."
+    if "mcc" in keys:
+        text += " MCC and LD also credit a property that another latent has, or at another scale."
+    header = ["", *(_OF_PROPERTIES[key] for key in keys)]
+    return Section("properties", "Scores by property", text, table=[header, *rows])
 
 
 def _scores_section(metrics: Mapping[str, Any], paper: Mapping[str, float]) -> Section:

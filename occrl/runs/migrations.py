@@ -24,6 +24,8 @@ _ADDED = {
     "loss.discriminator_noise": 0.0,
     "loss.mismatched_weight": 0.0,
     "model.bounded_colours": False,
+    "model.encoder": "",
+    "model.encoder_revision": "",
     "model.implicit": False,
     "model.sinkhorn": False,
     "model.smallest_map": 8,
@@ -114,4 +116,7 @@ class MigratingFolder(RunFolder):
             for name, value in state.items()
             if name in own or name != _UNUSED_WEIGHT
         }
+        # The camera stood still, so moves against the scene were those in the image.
+        if "scene_moments" in own and "moments" in renamed:
+            renamed.setdefault("scene_moments", renamed["moments"])
         super().restore(module, renamed)

@@ -1,10 +1,10 @@
 """The settings of learned objectness."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import NonNegativeFloat
 
-from occrl.config import Idle, settings
+from occrl.config import Idle, Role, settings
 from occrl.objects._config import Few, OffsetLossConfig, PairsRunConfig, SlotCount, Width
 from occrl.training import TrainConfig
 
@@ -14,13 +14,16 @@ class ObjectnessModelConfig:
     """The network.
 
     Attributes:
-        slots: the fewest. 0 means one for each offset and one for the background. Training adds
-            more if its images show more objects.
+        slots: the fewest. 0 means one for each offset and one for the background. An image gets
+            more if it shows more objects.
         width: of the slots.
         iterations: rounds of mean shift.
         patch_channels: the U-Net's narrowest width.
         decoder_width: of the decoder's hidden layers.
         decoder_layers: how many of those there are.
+        encoder: a frozen pretrained encoder, whose features the U-Net reads beside the pixels. It
+            is a name on the Hugging Face hub, or a folder; empty for none.
+        encoder_revision: of its weights. Training records it.
     """
 
     slots: SlotCount = 0
@@ -29,6 +32,13 @@ class ObjectnessModelConfig:
     patch_channels: Width = 16
     decoder_width: Width = 16
     decoder_layers: Few = 2
+    # The weights may move, since their revision is what a run knows them by.
+    encoder: Annotated[str, Role.ADJUSTABLE] = ""
+    encoder_revision: Annotated[str, Role.RECORDED] = ""
+
+    def idle(self) -> Idle:
+        if not self.encoder:
+            yield "encoder_revision", "without model.encoder"
 
 
 @settings

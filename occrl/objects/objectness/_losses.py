@@ -9,12 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from occrl.matching import double_matching, hungarian, slot_pair_cost
-from occrl.objects.networks._background import own_colours
 from occrl.objects.objectness._network import Candidates, to_cells
 from occrl.objects.objectness._voting import k_means, squared_distances, weighted_means
 
-# A change counts from this share of the typical one.
-_NOTICED = 0.2
 # How well two frames that both show an object explain a pixel that is the same in both.
 _STOOD_STILL = 0.75
 _CHANGE_WEIGHT = 2.0
@@ -22,48 +19,39 @@ _CHANGE_WEIGHT = 2.0
 _EMPTY = 0.02
 _FORBIDDEN = 1e4
 _DEGREES_OF_FREEDOM = 4
+import os
+K = lambda name, default: float(os.environ.get(name, default))
+# In typical offsets.
+_LARGE, _ROUNDING = 0.3, K("ROUND", 0.05)
+_RAREST = 0.02
 
 
-def differences(before: Tensor, after: Tensor) -> Tensor:
-    """Return how far each pixel's colour changed, `[B, H, W]`, apart from the image's tint."""
-    change = after - before
-    return (change - own_colours(change)).square().sum(dim=1).sqrt()
-
-
-def noticeable_change(before: Tensor, after: Tensor) -> Tensor:
-    """Return the least of `differences` that counts as a change, from a sample of pairs."""
-    change = differences(before, after)
-    # Weighting each pixel by its own change leaves the still ones out, however many they are.
-    typical = change.pow(3).sum() / change.square().sum().clamp_min(1e-12)
-    return (_NOTICED * typical).maximum(4 * change.median()).clamp_min(2 / 255)
-
-
-def matte_loss(logits: Tensor, changed: Tensor) -> Tensor:
+def matte_loss(logits: Tensor, other: Tensor, changed: Tensor, compared: Tensor) -> Tensor:
     """A pixel that changed shows an object in some frame. Any other shows one in both or none.
 
     So an object that stood still is no evidence against objects like it.
+
+    Args:
+        other: the other frame's logits at the same places of the scene, with no gradient.
     """
     # In logarithms, a matte that is sure and wrong still has a gradient.
-    inside = nn.functional.logsigmoid(logits)
-    (first, second), (not_first, not_second) = inside.chunk(2), (inside - logits).chunk(2)
+    first, second = nn.functional.logsigmoid(logits), nn.functional.logsigmoid(other)
     # That excuse fades as the matte fills half the image, or it would settle on filling all of it.
-    filled = torch.add(*inside.detach().exp().mean(dim=(1, 2), keepdim=True).chunk(2))
+    filled = (first.detach().exp() + second.exp()).mean(dim=(1, 2), keepdim=True)
     excuse = (_STOOD_STILL * (1 - filled * filled)).clamp(min=1e-6).log()
     explained = torch.logaddexp(
         first + torch.where(changed, 0, second + excuse),
-        not_first + torch.where(changed, second, not_second),
+        first - logits + torch.where(changed, second, second - other),
     )
-    weights = 1 + (_CHANGE_WEIGHT - 1) * changed
+    weights = compared + (_CHANGE_WEIGHT - 1) * changed
     # In proportion to the changed pixels, small objects are learned as quickly as large ones.
     return -(weights * explained).mean() / (changed.float().mean() + 0.01)
 
 
-@torch.no_grad()
-def moved_cells(logits: Tensor, changed: Tensor) -> Tensor:
+def moved_cells(other: Tensor, changed: Tensor, compared: Tensor) -> Tensor:
     """Return how surely each cell's foreground is of an object that changed, `[2B, N]`."""
     # Where both frames show an object, one of them may be a still one that the other hides.
-    other = logits.sigmoid().roll(len(changed), dims=0)
-    return to_cells(changed.repeat(2, 1, 1) * (1 - 0.75 * other))
+    return to_cells(changed * (1 - 0.75 * other.sigmoid()) + 0.5 * ~compared)
 
 
 def vote_loss(
@@ -149,35 +137,42 @@ def presence_loss(found: Candidates, assignment: Assignment, rows: Tensor, known
     return errors / (2 * known.sum()).clamp_min(1)
 
 
-def spread_loss(errors: Tensor, spreads: Tensor, known: Tensor) -> Tensor:
-    """The negative log-likelihood of the offsets' errors `[B, m, d]`, with the frames' spreads.
+def large_shares(offsets: Tensor) -> Tensor:
+    """Return how often each property changes much, `[d]`, from offsets in typical sizes."""
+    return (offsets.abs() > _LARGE).sum(dim=(0, 1)) / offsets.any(dim=2).sum().clamp_min(1)
 
-    The distribution is Student's, so that a wrong match does little harm.
+
+def balance(offsets: Tensor, shares: Tensor) -> Tensor:
+    """Weigh offsets' values so that each property's changes count as much as its rests.
+
+    Otherwise a constant latent would fit nearly all offsets of a property that seldom changes.
+    """
+    shares = shares.clamp(_RAREST, 0.5)
+    return torch.where(offsets.abs() > _LARGE, 0.5 / shares, 0.5 / (1 - shares))
+
+
+def offset_loss(errors: Tensor, weights: Tensor) -> Tensor:
+    """Each row's mean absolute error, rounded near zero. A wrong match does bounded harm."""
+    return (weights * ((errors.square() + _ROUNDING**2).sqrt() - _ROUNDING)).mean(dim=-1)
+
+
+def spread_loss(errors: Tensor, spreads: Tensor, weights: Tensor) -> Tensor:
+    """Each row's negative log-likelihood, `[B, m]`, by Student's distribution and both spreads.
+
+    It trains the spreads alone. A latent could otherwise gain by being constant and sure.
     """
     first, second = spreads.square().chunk(2)
     variance, nu = first + second, _DEGREES_OF_FREEDOM
-    each = (variance.log() + (nu + 1) * (errors.square() / (nu * variance)).log1p()) / 2
-    # The gradient goes as 1 / spread, so a property learned first would drown out the others.
-    typical = (variance.detach().log() / 2 * known[..., None]).sum(dim=(0, 1))
-    weights = (typical / known.sum().clamp_min(1)).softmax(dim=0)
-    return mean_of(each @ weights, known)
+    each = variance.log() + (nu + 1) * (errors.detach().square() / (nu * variance)).log1p()
+    return (weights * each / 2).mean(dim=-1)
 
 
 @torch.no_grad()
-def change_moments(found: Candidates, slots: Tensor, offsets: Tensor, known: Tensor) -> Tensor:
+def change_moments(centres: Tensor, slots: Tensor, offsets: Tensor, known: Tensor) -> Tensor:
     """Return the summed products of the objects' moves and their offsets, `[2 + d, 2 + d]`."""
-    here, there = pick(found.centres, slots).chunk(2)
+    here, there = pick(centres, slots).chunk(2)
     changes = (torch.cat([there - here, offsets], dim=2) * known[..., None]).flatten(0, 1)
     return changes.T @ changes
-
-
-def positional_share(moments: Tensor) -> Tensor:
-    """Return how much of each property's offsets is linear in the objects' moves, as R², `[d]`."""
-    # Elimination by hand, because `torch.linalg` would wait for a GPU.
-    left, floor = moments, 1e-4 * (moments[0, 0] + moments[1, 1]) + 1e-12
-    for axis in range(2):
-        left = left - left[axis].outer(left[axis]) / (left[axis, axis] + floor)
-    return ((moments - left).diagonal() / moments.diagonal().clamp_min(1e-12))[2:]
 
 
 def anchor_loss(
@@ -191,7 +186,7 @@ def anchor_loss(
     """
     drift = found.centres - weighted_means(found.attention, cells.expand_as(found.votes))
     drift, corrections = pick(drift, slots) / radius, pick(found.corrections, slots)
-    departures = positional.square() * corrections.square().log1p()
+    departures = positional.square().clamp(min=K("FLOOR", 0)) * corrections.square().log1p()
     return drift.square().sum(dim=2).log1p() + departures.mean(dim=2)
 
 

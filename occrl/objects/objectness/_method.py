@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from occrl.data import load_pairs
+from occrl.config import override
+from occrl.data import PairData, load_pairs
 from occrl.io import InMemory
 from occrl.matching import double_matching, slot_pair_cost
 from occrl.objects._config import MAX_SLOTS
@@ -21,9 +22,12 @@ from occrl.objects._pairs import HeldOut, OwnPairs, Sampled
 from occrl.objects._uncertainty import calibration
 from occrl.objects.networks._geometry import grid_of, select_pixels
 from occrl.objects.objectness import _losses as terms
+from occrl.objects.objectness._camera import camera_motion, carry, warped
+from occrl.objects.objectness._changes import Changes, Comparison
 from occrl.objects.objectness._config import ObjectnessConfig
 from occrl.objects.objectness._network import Candidates, ObjectnessNetwork, with_background
-from occrl.training import Batch, Update
+from occrl.objects.objectness._pretrained import FrozenEncoder
+from occrl.training import Batch, TrainConfig, Update
 
 _WEIGHTS = {"votes": 0.5, "presence": 0.3, "anchor": 0.3}
 _AVERAGING_RATE = 0.02
@@ -52,6 +56,8 @@ class ObjectnessMethod(LearningFromOffsets):
         scoring: bool = False,
         network: Callable[..., ObjectnessNetwork] | None = None,
     ) -> None:
+        # Missing weights are reported before the data is read, which can take long.
+        config, frozen = _with_encoder_pinned(config)
         data = load_pairs(
             config.data,
             given,
@@ -69,8 +75,10 @@ class ObjectnessMethod(LearningFromOffsets):
         super().__init__(
             pairs.filled(config, 0 if scoring else data.offsets.shape[1]), pairs, network
         )
-        sample = self.pairs.show(data.pack(self.pairs.training_rows()))
-        self.noticeable = terms.noticeable_change(sample.before, sample.after).item()
+        if frozen:
+            _cache_features(frozen, data, data.test if scoring else slice(None), config.train)
+        self.compare = Comparison(*self._frames(data.pack(self.pairs.training_rows())))
+        self.shares = terms.large_shares(torch.from_numpy(data.offsets[data.train]) / self.module.offset_unit)
 
     @property
     def module(self) -> ObjectnessNetwork:
@@ -80,60 +88,86 @@ class ObjectnessMethod(LearningFromOffsets):
         matcher = "lp" if self.config.loss.matcher == "lp" else "exact"
         return cpu_matching_reason(matcher, self.pairs.data.offsets.shape[1], device)
 
+    def _frames(self, pairs: Sampled) -> tuple[Tensor, Tensor, Tensor]:
+        """Return both frames, and how many objects may have changed between them."""
+        before, after = (each.contiguous() for each in self.pairs.show(pairs)[:2])
+        return before, after, pairs["offsets"].any(dim=2).sum(dim=1) + pairs["unknown"]
+
     def prepare(self, pairs: Sampled, rng: np.random.Generator) -> Sampled:
-        """Put each pair's non-zero offsets first, and mark places for unknown ones after them."""
+        """Compare the frames. Put non-zero offsets first, and mark places for unknown ones next."""
         known, order = pairs["offsets"].any(dim=2).sort(dim=1, descending=True, stable=True)
-        objects = known.sum(dim=1) + pairs["unknown"]
-        marks = {"known": known, "real": torch.arange(known.shape[1]) < objects[:, None]}
-        return {"frames": pairs["frames"], "offsets": terms.pick(pairs["offsets"], order), **marks}
+        before, after, objects = self._frames(pairs)
+        frozen = self.module.frozen
+        return {
+            **({"features": frozen(torch.cat([before, after]))} if frozen else {}),
+            "frames": pairs["frames"],
+            "offsets": terms.pick(pairs["offsets"], order),
+            "known": known,
+            "real": torch.arange(known.shape[1]) < objects[:, None],
+            **self.compare(before, after, objects)._asdict(),
+        }
 
     def step(self, batch: Batch, update: Update) -> dict[str, Tensor]:
-        losses, radius, moments = self._measure(batch.tensors)
+        losses, measured = self._measure(batch.tensors)
         config = self.config.loss
         weights = _WEIGHTS | {
             "reconstruction": config.reconstruction_weight,
-            "foreground": config.foreground_weight,
+            # Each frame's matte learns with the other's held fixed, which halves the gradient.
+            "foreground": 2 * config.foreground_weight,
             "latent": config.latent_weight * bool(batch.variant),
         }
         update("model", torch.stack([x * losses[name] for name, x in weights.items()]).sum())
-        self.module.radius.lerp_(radius, _AVERAGING_RATE)
-        self.module.moments.lerp_(moments, _AVERAGING_RATE)
+        for name, value in measured.items():
+            self.module.get_buffer(name).lerp_(value, _AVERAGING_RATE)
         return losses
 
     def losses(self, sampled: Mapping[str, Tensor]) -> dict[str, Tensor]:
         return self._measure(sampled)[0]
 
-    def _measure(self, sampled: Mapping[str, Tensor]) -> tuple[dict[str, Tensor], Tensor, Tensor]:
-        """Return the losses, and this batch's values of the network's `radius` and `moments`."""
+    def _measure(self, sampled: Mapping[str, Tensor]) -> tuple[Sampled, Sampled]:
+        """Return the losses, and this batch's values of the network's running means."""
         network, config, pairs = self.module, self.config.loss, self.pairs.show(sampled)
         images = torch.cat([pairs.before, pairs.after])
         rows, known = sampled["real"], sampled["known"]
-        maps = network.look(images)
+        warps, changed, compared = (sampled[name] for name in Changes._fields)
+        maps = network.look(images, sampled.get("features"))
         with torch.autocast(images.device.type, enabled=False):
-            changed = terms.differences(pairs.before, pairs.after) > self.noticeable
-            moved = terms.moved_cells(maps.logits, changed)
+            other = warped(maps.logits.detach().roll(len(rows), dims=0)[:, None], warps)[0][:, 0]
+            moved = terms.moved_cells(other, changed, compared)
             count = rows.shape[1] + _SPARE_SLOTS
             found = network.candidates(images, maps, count, moved + _STILL_PRIORITY)
+            aligned = self._seen_by_second_camera(found, warps)
             offsets = pairs.offsets / network.offset_unit
             offsets = offsets.sign() if config.sign_only else offsets
             assignment = terms.assign(
-                found, moved, offsets, rows, known, config.matcher, config.slot_cue
+                aligned, moved, offsets, rows, known, config.matcher, config.slot_cue
             )
-            cells, radius = network.token_basis.T[:2], network.radius.clone()
+            slots, cells, radius = assignment.slots, network.token_basis.T[:2], network.radius.clone()
             votes, measured = terms.vote_loss(found, moved, rows, cells, radius)
-            moments = terms.change_moments(found, assignment.slots, offsets, known)
+            means = {
+                "radius": measured,
+                "moments": terms.change_moments(found.centres, slots, offsets, known),
+                "scene_moments": terms.change_moments(aligned.centres, slots, offsets, known),
+            }
             # In one batch, the moves would explain some of any property by chance.
-            positional = terms.positional_share(network.moments)
-            anchors = terms.anchor_loss(found, assignment.slots, cells, radius, positional)
+            anchors = terms.anchor_loss(found, slots, cells, radius, network.positional)
             losses = {
                 "reconstruction": self._reconstruction_loss(images, found, sampled),
-                "latent": self._offset_loss(found, assignment.slots, offsets, rows, known),
-                "foreground": terms.matte_loss(maps.logits, changed),
+                "latent": self._offset_loss(aligned, slots, offsets, rows, known),
+                "foreground": terms.matte_loss(maps.logits, other, changed, compared),
                 "votes": votes,
                 "presence": terms.presence_loss(found, assignment, rows, known),
                 "anchor": terms.mean_of(anchors, known.repeat(2, 1)),
             }
-        return losses, measured, moments
+        return losses, means
+
+    def _seen_by_second_camera(self, found: Candidates, warps: Tensor) -> Candidates:
+        """Move the first frames' centres with the camera, and their latents if offsets do not."""
+        here = found.centres.detach().chunk(2)[0]
+        moves = carry(here.mT, warps.chunk(2)[0]).mT - here
+        moves = torch.cat([moves, torch.zeros_like(moves)])
+        latents = found.latents + self.module.camera_part(moves)
+        return found._replace(centres=found.centres + moves, latents=latents)
 
     def _reconstruction_loss(
         self, images: Tensor, found: Candidates, sampled: Mapping[str, Tensor]
@@ -148,9 +182,11 @@ class ObjectnessMethod(LearningFromOffsets):
         config = self.config.loss
         before, after = terms.pick(found.latents, slots).chunk(2)
         errors = (before + offsets - after) * known[..., None]
-        total = penalty(errors.sum(dim=1), config.robust_scale) / known.sum(dim=1).clamp_min(1)
-        matched = terms.spread_loss(errors, terms.pick(found.spreads, slots), known)
-        return matched + config.total_offset * terms.mean_of(total, (rows == known).all(dim=1))
+        weights = terms.balance(offsets, self.shares)
+        matched = terms.K("MW", 1) * terms.offset_loss(errors, weights)
+        matched = matched + terms.K("SW", 0.3) * terms.spread_loss(errors, terms.pick(found.spreads, slots), weights)
+        total = penalty(errors.sum(dim=1)[..., None], config.robust_scale).sum(dim=1) / known.sum(dim=1).clamp_min(1)
+        return terms.mean_of(matched, known) + config.total_offset * terms.mean_of(total, (rows == known).all(dim=1))
 
     def validate(self) -> dict[str, float]:
         self._count_objects(_COUNTED_IN_TRAINING)
@@ -191,19 +227,16 @@ class ObjectnessMethod(LearningFromOffsets):
     def follow(model: ObjectModel, pairs: HeldOut, first: ObjectEncoding) -> Followed:
         """Give each non-zero offset a slot in each frame, with an object if it can."""
         second, moved = model.find(pairs.after)[0], np.asarray(pairs.offsets.any(axis=2))
-        unit, slots = model.module.offset_unit.cpu().numpy(), model.module.num_slots
-        if moved.shape[1] > slots:
-            raise ValueError(f"{moved.shape[1]} offsets a pair are too many for {slots} slots")
-        cost = slot_pair_cost(first.latents / unit, second.latents / unit, pairs.offsets / unit)
+        unit = model.module.offset_unit.cpu().numpy()
+        starts = first.latents + unit * _camera_part(model, pairs, first.centres)
+        cost = slot_pair_cost(starts / unit, second.latents / unit, pairs.offsets / unit)
         # Errors are bounded, so that a slot with no object never wins by fitting better.
         cost = cost / (1 + cost) + 2.0 * ~first.is_object[:, None, :, None]
         cost += 2.0 * ~second.is_object[:, None, None]
         cost[~moved] = 0
         match = double_matching(cost, method="lp")
         source, target = match.source, match.target
-        changes = (select(second.latents, target) - select(first.latents, source)) * moved[
-            ..., None
-        ]
+        changes = (select(second.latents, target) - select(starts, source)) * moved[..., None]
         more = {
             "spreads": np.hypot(select(first.spread, source), select(second.spread, target)),
             "found": select(first.is_object, source) & select(second.is_object, target),
@@ -211,3 +244,32 @@ class ObjectnessMethod(LearningFromOffsets):
         }
         # There may be spare slots, so an offset of zero does not tell its object's.
         return Followed(source, changes, moved, more)
+
+
+def _with_encoder_pinned(config: ObjectnessConfig) -> tuple[ObjectnessConfig, FrozenEncoder | None]:
+    """Return a configuration that names the very weights, and those weights."""
+    if not config.model.encoder:
+        return override(config, {"model.encoder_revision": ""}), None
+    frozen = FrozenEncoder(config.model.encoder, config.model.encoder_revision)
+    pinned = {"model.encoder": frozen.name, "model.encoder_revision": frozen.revision}
+    return override(config, pinned), frozen
+
+
+def _cache_features(frozen: FrozenEncoder, data: PairData, pairs: Any, train: TrainConfig) -> None:
+    device = "cuda" if train.accelerator != "cpu" and torch.cuda.is_available() else "cpu"
+    rows = np.unique(data.pairs[pairs])
+    images = (torch.from_numpy(data.images[row]).movedim(2, 0).to(device) / 255 for row in rows)
+    frozen.keep(images, len(rows))
+
+
+@torch.no_grad()
+def _camera_part(model: ObjectModel, pairs: HeldOut, centres: np.ndarray) -> np.ndarray:
+    """Return what the offsets lack of the latents' change, for slots at these pixels."""
+    network = cast(ObjectnessNetwork, model.module)
+    if not network.camera_left_out:
+        return np.zeros(())
+    before, after = (torch.from_numpy(x).movedim(3, 1) / 255 for x in (pairs.before, pairs.after))
+    warps = camera_motion(before, after, torch.from_numpy(pairs.offsets).any(dim=2).sum(dim=1))
+    here = torch.from_numpy(centres) * (2 / model.image_size) - 1
+    moves = carry(here.mT, warps).mT - here
+    return network.camera_part(moves.to(model.device)).cpu().numpy()

@@ -13,6 +13,7 @@ from occrl.objects.networks._geometry import footprints, position_basis
 from occrl.objects.networks._layers import mlp
 from occrl.objects.networks._targets import PlainBackground
 from occrl.objects.objectness._config import ObjectnessModelConfig
+from occrl.objects.objectness._pretrained import FrozenEncoder
 from occrl.objects.objectness._unet import CELL, Maps, UNet
 from occrl.objects.objectness._voting import claims, squared_distances, weighted_means
 
@@ -74,16 +75,19 @@ class ObjectnessNetwork(ObjectFinder):
     Args:
         objects: the most in an image; sets the number of slots unless `config` does.
         encoder: from images `[B, 3, H, W]` to `Maps`, with `config.patch_channels` channels.
+            With `config.encoder`, it is also given that one's features.
         decoder: as for `ObjectNetwork`. A slot's last three values are its centre and presence.
 
     Attributes:
         radius: the root mean square distance of an object's cells from its centre.
         moments: a running mean of the products of objects' moves and offsets, `[2 + d, 2 + d]`.
+        scene_moments: the same, of their moves against the scene, which leave out the camera's.
         spread_scale: calibrates each property's spread, `[d]`.
     """
 
     radius: Tensor
     moments: Tensor
+    scene_moments: Tensor
     spread_scale: Tensor
     slot_count: Tensor
     token_basis: Tensor
@@ -104,9 +108,13 @@ class ObjectnessNetwork(ObjectFinder):
         self.register_buffer("token_basis", cells, persistent=False)
         self.register_buffer("radius", torch.tensor(0.15))
         self.register_buffer("moments", torch.zeros(2 + properties, 2 + properties))
+        self.register_buffer("scene_moments", self.moments.clone())
         self.register_buffer("spread_scale", torch.ones(properties))
         self.register_buffer("slot_count", torch.tensor(config.slots or objects + 1))
-        self.encoder = encoder or UNet(channels)
+        self.frozen = None
+        if config.encoder:
+            self.frozen = FrozenEncoder(config.encoder, config.encoder_revision)
+        self.encoder = encoder or UNet(channels, self.frozen.shape[0] if self.frozen else 0)
         self.describe = mlp(4 * channels + 3 + _MEASURES, 2 * width, width)
         self.judge = mlp(width + _MEASURES, width, 1 + properties)
         self.head = mlp(width + 2, 2 * width, 3 * properties)
@@ -134,6 +142,26 @@ class ObjectnessNetwork(ObjectFinder):
     def spatial_prior(self) -> SpatialPrior:
         return self.prior
 
+    @property
+    def positional(self) -> Tensor:
+        """How much of each property's offsets is linear in the objects' moves, as R², `[d]`."""
+        return positional_share(self.scene_moments.where(self.camera_left_out, self.moments))
+
+    @property
+    def camera_left_out(self) -> Tensor:
+        """Whether the offsets follow moves against the scene better than those in the image."""
+        return positional_share(self.scene_moments).sum() > positional_share(self.moments).sum()
+
+    @property
+    def placement(self) -> Tensor:
+        """The linear map from a centre to latents, `[2, d]`."""
+        # Small offsets make this map large, which a logarithm reaches in few steps.
+        return self.linear * (4 * self.log_gain).exp()
+
+    def camera_part(self, moves: Tensor) -> Tensor:
+        """Return what offsets lack of the latents' change, as a camera moves objects `[..., 2]`."""
+        return moves @ self.placement * self.camera_left_out
+
     @torch.no_grad()
     def calibrate(self, images: Tensor, offsets: Tensor) -> None:
         super().calibrate(images, offsets)
@@ -146,9 +174,13 @@ class ObjectnessNetwork(ObjectFinder):
     def matted(self, images: Tensor, logits: Tensor) -> Tensor:
         return self.background + (images - self.background) * logits.detach().sigmoid()[:, None]
 
-    def look(self, images: Tensor) -> Maps:
+    def look(self, images: Tensor, features: Tensor | None = None) -> Maps:
+        """Run the encoder. `features` are the frozen encoder's, if they are at hand."""
         self._check(images)
-        maps = self.encoder(2 * self.target.normalise(images))
+        inputs = [2 * self.target.normalise(images)]
+        if self.frozen:
+            inputs.append(self.frozen(images) if features is None else features)
+        maps = self.encoder(*inputs)
         if not isinstance(maps, Maps):
             raise TypeError(
                 f"the encoder must return occrl.objects.Maps, not {type(maps).__name__}"
@@ -221,8 +253,7 @@ class ObjectnessNetwork(ObjectFinder):
             places = nn.functional.pad(centres.detach(), (0, 1), value=1)
             slopes = self.head(torch.cat([content, centres.detach()], dim=2)).unflatten(2, (3, -1))
             corrections = (slopes * places[..., None]).sum(dim=2)
-            # Small offsets make this map large, which a logarithm reaches in few steps.
-            latents = centres @ self.linear * (4 * self.log_gain).exp() + corrections
+            latents = centres @ self.placement + corrections
             stated = torch.cat([centres, presence[..., None]], dim=2).detach()
             vectors = torch.cat([self.shrink(content), stated], dim=2)
             spreads = (2 * judged[..., 1:]).clamp(-8, 4).exp()
@@ -258,6 +289,15 @@ class ObjectnessNetwork(ObjectFinder):
         shares = nn.functional.interpolate(shares, found.logits.shape[1:], mode="bilinear")
         masks = shares * found.logits.sigmoid()[:, None]
         return torch.cat([masks, (1 - masks.sum(dim=1, keepdim=True)).clamp(min=0)], dim=1)
+
+
+def positional_share(moments: Tensor) -> Tensor:
+    """Regress offsets on moves, given their summed products, and return each property's R²."""
+    # Elimination by hand, because `torch.linalg` would wait for a GPU.
+    left, floor = moments, 1e-4 * (moments[0, 0] + moments[1, 1]) + 1e-12
+    for axis in range(2):
+        left = left - left[axis].outer(left[axis]) / (left[axis, axis] + floor)
+    return ((moments - left).diagonal() / moments.diagonal().clamp_min(1e-12))[2:]
 
 
 def _row(batch: Any, row: int) -> Any:

@@ -12,6 +12,8 @@ CELL = 2
 _FIRST_LOGIT = -3.0
 # An output of 1 moves a vote by this many cells.
 _REACH = 2.0
+# Pretrained features have length 1.
+_PRETRAINED_GAIN = 5.0
 
 
 class Maps(NamedTuple):
@@ -48,9 +50,13 @@ class _Merge(nn.Module):
 
 
 class UNet(nn.Module):
-    """It is told no position, so what it learns in one part of the image holds in every other."""
+    """It is told no position, so what it learns in one part of the image holds in every other.
 
-    def __init__(self, channels: int) -> None:
+    Args:
+        pretrained: how many channels a frozen encoder's features have, if it is given any.
+    """
+
+    def __init__(self, channels: int, pretrained: int = 0) -> None:
         super().__init__()
         fine, middle, coarse = channels, 2 * channels, 3 * channels
         self.fine = nn.Sequential(_halving(3, fine), _layer(fine, fine))
@@ -60,11 +66,16 @@ class UNet(nn.Module):
         self.read = nn.Linear(fine, CELL**2 + 2)
         nn.init.normal_(self.read.weight, std=0.02)
         nn.init.zeros_(self.read.bias)
+        if pretrained:
+            self.adapt = nn.Conv2d(pretrained, middle, 1)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def forward(self, images: Tensor) -> Maps:
+    def forward(self, images: Tensor, pretrained: Tensor | None = None) -> Maps:
         fine = self.fine(images.contiguous(memory_format=torch.channels_last))
         middle = self.middle(fine)
+        if pretrained is not None:
+            added = self.adapt(_PRETRAINED_GAIN * pretrained.float())
+            middle = middle + nn.functional.interpolate(added, middle.shape[2:], mode="bilinear")
         coarse = self.coarse(middle)
         features = self.to_fine(self.to_middle(coarse, middle), fine).flatten(2).mT
         logits, shifts = self.read(features).float().mT.contiguous().split([CELL**2, 2], dim=1)
