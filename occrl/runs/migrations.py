@@ -6,6 +6,7 @@ Every method keeps its parameters in the order of format 1, so optimisers' state
 from collections.abc import Mapping
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from occrl.config import FORMAT, settings_of
@@ -116,7 +117,7 @@ class MigratingFolder(RunFolder):
             for name, value in state.items()
             if name in own or name != _UNUSED_WEIGHT
         }
-        # The camera stood still, so moves against the scene were those in the image.
-        if "scene_moments" in own and "moments" in renamed:
-            renamed.setdefault("scene_moments", renamed["moments"])
+        if "scene_moments" in own and renamed.keys() & {"moments", "scene_moments"} == {"moments"}:
+            # The camera stood still, so moves against the scene were those in the image.
+            renamed |= {"scene_moments": renamed["moments"], "drops_strays": torch.tensor(False)}
         super().restore(module, renamed)

@@ -22,7 +22,7 @@ _DAMPING = torch.tensor([0.3, 0.3, 0.02, 0.3, 0.3, 0.02, 1.0, 1.0])
 # In squared units of normalised detail.
 _MISMATCHED = 0.02
 # As shares of the image's side and of its area.
-_WIDEST_OBJECT, _LEAST_AREA = 0.6, 0.01
+_WIDEST_OBJECT, _LEAST_AREA, _CONVINCING_AREA = 0.6, 0.01, 0.15
 
 
 def carry(places: Tensor, warps: Tensor) -> Tensor:
@@ -63,23 +63,31 @@ def camera_motion(before: Tensor, after: Tensor, objects: Tensor) -> Tensor:
     The camera is taken to be still if the change may be that of `objects` `[B]` objects.
     """
     grey = torch.stack([before, after]).mean(dim=2, keepdim=True)
-    result, fine = torch.eye(3).repeat(len(before), 1, 1), _detail(grey, _FINE)
-    still = _mismatch(*fine)
-    rows = _beyond_objects(still > _MISMATCHED, 2 * objects) > _LEAST_AREA
-    if not rows.any():
-        return result
-    (first, second), still = fine[:, rows], still[rows]
-    warps = _refine(*_detail(grey[:, rows], _COARSE), _best_shift(first, second), steps=4)
-    warps = _refine(first, second, warps, steps=2)
+    warps, fine = torch.eye(3).repeat(len(before), 1, 1), _detail(grey, _FINE)
+    left = _beyond_objects(_mismatch(*fine) > _MISMATCHED, 2 * objects) > _LEAST_AREA
+    best = torch.full((len(before),), _LEAST_AREA)
+    # Where the background is plain, the best correlation may be an object's.
+    for start in (_best_shift, _no_shift):
+        if not left.any():
+            break
+        found = _refine(*_detail(grey[:, left], _COARSE), start(*fine[:, left]), steps=4)
+        found = _refine(*fine[:, left], found, steps=2)
+        support = _support(*fine[:, left], found, objects[left])
+        warps[left] = found.where((support > best[left])[:, None, None], warps[left])
+        best[left] = best[left].maximum(support)
+        left &= best < _CONVINCING_AREA
+    return warps
+
+
+def _support(first: Tensor, second: Tensor, warps: Tensor, objects: Tensor) -> Tensor:
+    """Return the share of the image that only the warp fits, less that which only rest does."""
     other, seen = warped(second, warps)
-    moving, detail = _mismatch(first, other), _mismatch(first, torch.zeros(()))
+    moving, still, detail = (_mismatch(first, each) for each in (other, second, torch.zeros(())))
     fitted, spoiled = (
         seen[:, 0] & (one < 0.3 * detail) & (two > 2 * one + _MISMATCHED)
         for one, two in ((moving, still), (still, moving))
     )
-    moved = _beyond_objects(fitted, objects[rows]) > spoiled.float().mean(dim=(1, 2)) + _LEAST_AREA
-    result[rows] = warps.where(moved[:, None, None], torch.eye(3))
-    return result
+    return _beyond_objects(fitted, objects) - spoiled.float().mean(dim=(1, 2))
 
 
 def _mismatch(first: Tensor, second: Tensor) -> Tensor:
@@ -112,6 +120,10 @@ def _detail(grey: Tensor, side: int) -> Tensor:
         grey = resized.unflatten(0, grey.shape[:2])
     detail = _smooth(grey, 0.6) - _smooth(grey, 1.8)
     return detail / (_smooth(detail.square(), 1.5) + _FAINT**2).sqrt()
+
+
+def _no_shift(first: Tensor, second: Tensor) -> Tensor:
+    return torch.eye(3).repeat(len(first), 1, 1)
 
 
 def _best_shift(first: Tensor, second: Tensor) -> Tensor:

@@ -19,6 +19,7 @@ _BLURRED = 0.35
 _SAMPLED_SIDE = 32
 # A camera that moves in a smaller share of the pairs does too little harm to be looked for.
 _SELDOM = 0.03
+_OFTEN = 0.25
 
 
 class Changes(NamedTuple):
@@ -65,7 +66,8 @@ class Comparison:
     def _warps(self, before: Tensor, after: Tensor, objects: Tensor) -> Tensor:
         if self.moving < _SELDOM:
             return torch.eye(3).repeat(2 * len(before), 1, 1)
-        forward = camera_motion(before, after, objects)
+        # If the camera often moves, even one fixture is evidence enough that it did.
+        forward = camera_motion(before, after, objects * (self.moving < _OFTEN))
         return torch.cat([forward, forward.inverse()])
 
 

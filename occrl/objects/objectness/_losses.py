@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from occrl.matching import double_matching, hungarian, slot_pair_cost
+from occrl.objects.networks._finder import typical_offsets
 from occrl.objects.objectness._network import Candidates, to_cells
 from occrl.objects.objectness._voting import k_means, squared_distances, weighted_means
 
@@ -19,10 +20,9 @@ _CHANGE_WEIGHT = 2.0
 _EMPTY = 0.02
 _FORBIDDEN = 1e4
 _DEGREES_OF_FREEDOM = 4
-import os
-K = lambda name, default: float(os.environ.get(name, default))
-# In typical offsets.
-_LARGE, _ROUNDING = 0.3, K("ROUND", 0.05)
+# In typical offsets: the least that counts as a change, and the error below which it is squared.
+_LARGE, _ROUNDING = 0.3, 0.05
+# A property that changes in a smaller share of the offsets weighs no more.
 _RAREST = 0.02
 
 
@@ -137,18 +137,19 @@ def presence_loss(found: Candidates, assignment: Assignment, rows: Tensor, known
     return errors / (2 * known.sum()).clamp_min(1)
 
 
-def large_shares(offsets: Tensor) -> Tensor:
-    """Return how often each property changes much, `[d]`, from offsets in typical sizes."""
-    return (offsets.abs() > _LARGE).sum(dim=(0, 1)) / offsets.any(dim=2).sum().clamp_min(1)
-
-
-def balance(offsets: Tensor, shares: Tensor) -> Tensor:
-    """Weigh offsets' values so that each property's changes count as much as its rests.
+class Balance:
+    """Weighs offsets like these, `[N, m, d]`, so that a property's changes count as its rests do.
 
     Otherwise a constant latent would fit nearly all offsets of a property that seldom changes.
     """
-    shares = shares.clamp(_RAREST, 0.5)
-    return torch.where(offsets.abs() > _LARGE, 0.5 / shares, 0.5 / (1 - shares))
+
+    def __init__(self, offsets: Tensor) -> None:
+        self._least = _LARGE * typical_offsets(offsets)
+        changes = (offsets.abs() > self._least).sum(dim=(0, 1))
+        self._shares = (changes / offsets.any(dim=2).sum().clamp_min(1)).clamp(_RAREST, 0.5)
+
+    def __call__(self, offsets: Tensor) -> Tensor:
+        return 0.5 / self._shares.where(offsets.abs() > self._least, 1 - self._shares)
 
 
 def offset_loss(errors: Tensor, weights: Tensor) -> Tensor:
@@ -186,7 +187,7 @@ def anchor_loss(
     """
     drift = found.centres - weighted_means(found.attention, cells.expand_as(found.votes))
     drift, corrections = pick(drift, slots) / radius, pick(found.corrections, slots)
-    departures = positional.square().clamp(min=K("FLOOR", 0)) * corrections.square().log1p()
+    departures = positional.square() * corrections.square().log1p()
     return drift.square().sum(dim=2).log1p() + departures.mean(dim=2)
 
 

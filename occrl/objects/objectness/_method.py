@@ -30,6 +30,7 @@ from occrl.objects.objectness._pretrained import FrozenEncoder
 from occrl.training import Batch, TrainConfig, Update
 
 _WEIGHTS = {"votes": 0.5, "presence": 0.3, "anchor": 0.3}
+_SPREAD_WEIGHT = 0.3
 _AVERAGING_RATE = 0.02
 # Slots start on the cells that changed, so a few spare ones serve however many objects stand still.
 _SPARE_SLOTS, _STILL_PRIORITY = 4, 0.1
@@ -78,7 +79,7 @@ class ObjectnessMethod(LearningFromOffsets):
         if frozen:
             _cache_features(frozen, data, data.test if scoring else slice(None), config.train)
         self.compare = Comparison(*self._frames(data.pack(self.pairs.training_rows())))
-        self.shares = terms.large_shares(torch.from_numpy(data.offsets[data.train]) / self.module.offset_unit)
+        self.balance = terms.Balance(torch.from_numpy(data.offsets[data.train]))
 
     @property
     def module(self) -> ObjectnessNetwork:
@@ -97,11 +98,12 @@ class ObjectnessMethod(LearningFromOffsets):
         """Compare the frames. Put non-zero offsets first, and mark places for unknown ones next."""
         known, order = pairs["offsets"].any(dim=2).sort(dim=1, descending=True, stable=True)
         before, after, objects = self._frames(pairs)
-        frozen = self.module.frozen
+        frozen, offsets = self.module.frozen, terms.pick(pairs["offsets"], order)
         return {
             **({"features": frozen(torch.cat([before, after]))} if frozen else {}),
             "frames": pairs["frames"],
-            "offsets": terms.pick(pairs["offsets"], order),
+            "offsets": offsets,
+            "balance": self.balance(offsets),
             "known": known,
             "real": torch.arange(known.shape[1]) < objects[:, None],
             **self.compare(before, after, objects)._asdict(),
@@ -153,7 +155,7 @@ class ObjectnessMethod(LearningFromOffsets):
             anchors = terms.anchor_loss(found, slots, cells, radius, network.positional)
             losses = {
                 "reconstruction": self._reconstruction_loss(images, found, sampled),
-                "latent": self._offset_loss(aligned, slots, offsets, rows, known),
+                "latent": self._offset_loss(aligned, slots, offsets, sampled),
                 "foreground": terms.matte_loss(maps.logits, other, changed, compared),
                 "votes": votes,
                 "presence": terms.presence_loss(found, assignment, rows, known),
@@ -177,16 +179,17 @@ class ObjectnessMethod(LearningFromOffsets):
         return self.module.gain**2 * nn.functional.mse_loss(decoded, wanted)
 
     def _offset_loss(
-        self, found: Candidates, slots: Tensor, offsets: Tensor, rows: Tensor, known: Tensor
+        self, found: Candidates, slots: Tensor, offsets: Tensor, sampled: Mapping[str, Tensor]
     ) -> Tensor:
         config = self.config.loss
+        rows, known, weights = (sampled[name] for name in ("real", "known", "balance"))
         before, after = terms.pick(found.latents, slots).chunk(2)
         errors = (before + offsets - after) * known[..., None]
-        weights = terms.balance(offsets, self.shares)
-        matched = terms.K("MW", 1) * terms.offset_loss(errors, weights)
-        matched = matched + terms.K("SW", 0.3) * terms.spread_loss(errors, terms.pick(found.spreads, slots), weights)
-        total = penalty(errors.sum(dim=1)[..., None], config.robust_scale).sum(dim=1) / known.sum(dim=1).clamp_min(1)
-        return terms.mean_of(matched, known) + config.total_offset * terms.mean_of(total, (rows == known).all(dim=1))
+        unsure = terms.spread_loss(errors, terms.pick(found.spreads, slots), weights)
+        matched = terms.mean_of(terms.offset_loss(errors, weights) + _SPREAD_WEIGHT * unsure, known)
+        totals = penalty(errors.sum(dim=1)[..., None], config.robust_scale).sum(dim=1)
+        total = terms.mean_of(totals / known.sum(dim=1).clamp_min(1), (rows == known).all(dim=1))
+        return matched + config.total_offset * total
 
     def validate(self) -> dict[str, float]:
         self._count_objects(_COUNTED_IN_TRAINING)

@@ -3,6 +3,7 @@
 import math
 from typing import Any, NamedTuple, cast
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -14,6 +15,7 @@ from occrl.objects.networks._layers import mlp
 from occrl.objects.networks._targets import PlainBackground
 from occrl.objects.objectness._config import ObjectnessModelConfig
 from occrl.objects.objectness._pretrained import FrozenEncoder
+from occrl.objects.objectness._regions import strays
 from occrl.objects.objectness._unet import CELL, Maps, UNet
 from occrl.objects.objectness._voting import claims, squared_distances, weighted_means
 
@@ -83,12 +85,14 @@ class ObjectnessNetwork(ObjectFinder):
         moments: a running mean of the products of objects' moves and offsets, `[2 + d, 2 + d]`.
         scene_moments: the same, of their moves against the scene, which leave out the camera's.
         spread_scale: calibrates each property's spread, `[d]`.
+        drops_strays: whether specks that lie apart from a slot's object go to the background.
     """
 
     radius: Tensor
     moments: Tensor
     scene_moments: Tensor
     spread_scale: Tensor
+    drops_strays: Tensor
     slot_count: Tensor
     token_basis: Tensor
 
@@ -110,6 +114,7 @@ class ObjectnessNetwork(ObjectFinder):
         self.register_buffer("moments", torch.zeros(2 + properties, 2 + properties))
         self.register_buffer("scene_moments", self.moments.clone())
         self.register_buffer("spread_scale", torch.ones(properties))
+        self.register_buffer("drops_strays", torch.tensor(True))
         self.register_buffer("slot_count", torch.tensor(config.slots or objects + 1))
         self.frozen = None
         if config.encoder:
@@ -285,10 +290,25 @@ class ObjectnessNetwork(ObjectFinder):
         distances = squared_distances(found.votes, centres) / self._vote_width**2
         pulls = (presence[..., None] / (1 + distances)).square()
         shares = pulls / (pulls.sum(dim=1, keepdim=True) + _UNCLAIMED)
-        shares = shares.unflatten(2, (self.image_size // CELL, -1))
-        shares = nn.functional.interpolate(shares, found.logits.shape[1:], mode="bilinear")
+        shares, pulls = (
+            nn.functional.interpolate(
+                each.unflatten(2, (self.image_size // CELL, -1)),
+                found.logits.shape[1:],
+                mode="bilinear",
+            )
+            for each in (shares, pulls.amax(dim=1, keepdim=True))
+        )
         masks = shares * found.logits.sigmoid()[:, None]
-        return torch.cat([masks, (1 - masks.sum(dim=1, keepdim=True)).clamp(min=0)], dim=1)
+        if self.drops_strays:
+            winners = _with_rest(masks).max(dim=1).indices.cpu().numpy()
+            nearness = pulls[:, 0].detach().sqrt().cpu().numpy()
+            apart = [strays(*each, masks.shape[1]) for each in zip(winners, nearness, strict=True)]
+            masks = masks * ~torch.from_numpy(np.stack(apart)).to(masks.device)[:, None]
+        return _with_rest(masks)
+
+
+def _with_rest(masks: Tensor) -> Tensor:
+    return torch.cat([masks, (1 - masks.sum(dim=1, keepdim=True)).clamp(min=0)], dim=1)
 
 
 def positional_share(moments: Tensor) -> Tensor:

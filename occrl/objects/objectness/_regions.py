@@ -5,6 +5,9 @@ import torch
 from scipy import ndimage
 from torch import Tensor
 
+# As a share of the largest. What stands before an object may cut it into such pieces.
+_LEAST_PIECE = 0.15
+
 
 def largest_regions(marked: Tensor, counts: Tensor, widest: float = 1.0) -> Tensor:
     """Keep the `counts` `[B]` largest regions of each bool `[B, S, S]`. Small gaps are bridged.
@@ -27,3 +30,17 @@ def largest_regions(marked: Tensor, counts: Tensor, widest: float = 1.0) -> Tens
         chosen[np.argsort(-areas, kind="stable")[:count]] = True
         kept[row] = (chosen & (areas > 0))[labels]
     return marked & torch.from_numpy(kept)
+
+
+def strays(winners: np.ndarray, nearness: np.ndarray, background: int) -> np.ndarray:
+    """Mark the pixels of an image that lie apart from the main pieces of the slot that won them.
+
+    Args:
+        winners: each pixel's slot, `[H, W]`.
+        nearness: how well each pixel's vote agrees with that slot's centre, from 0 to 1.
+    """
+    labels, regions = ndimage.label(winners != background, np.ones((3, 3)))
+    pieces = winners * (regions + 1) + labels
+    weights = np.bincount(pieces.ravel(), nearness.ravel(), (background + 1) * (regions + 1))
+    weights = weights.reshape(background + 1, -1)
+    return (weights < _LEAST_PIECE * weights.max(axis=1, keepdims=True)).ravel()[pieces]
