@@ -3,15 +3,24 @@
 import dataclasses
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from occrl.training import Columns
 
+# An empty slot has none of these. In all else it is as the background.
+_OF_PIXELS = ("masks", "centres", "boxes", "appearance")
+# In grey levels. It keeps the ratios of nearly black colours steady.
+_BLACK = 2.0
+
 
 @dataclass(frozen=True, eq=False)
 class ObjectEncoding:
     """The objects found in N images, one to each of S slots, in no particular order.
+
+    With learned objectness the last slot is the background, and an image that needs fewer slots
+    than another is padded before it with empty ones.
 
     Attributes:
         latents: float32 `[N, S, d]`: each slot's properties, in the offsets' units, up to a
@@ -25,6 +34,10 @@ class ObjectEncoding:
         spread: float32 `[N, S, d]`: the latents' standard deviations; NaN if the run learned none.
         properties: the names of the d latents.
         track: int64 `[N, S]`: the objects' ids, if they have been tracked.
+        appearance: float32 `[N, S, k]`: statistics of each slot's pixels, by which tracking tells
+            objects apart.
+        image_sizes: int64 `[N, 2]`: each input's width and height, by which tracking knows that
+            an object has left.
     """
 
     latents: np.ndarray
@@ -36,6 +49,26 @@ class ObjectEncoding:
     spread: np.ndarray
     properties: Sequence[str] = ()
     track: np.ndarray | None = None
+    appearance: np.ndarray | None = None
+    image_sizes: np.ndarray | None = None
+
+    @staticmethod
+    def pad(name: str, values: np.ndarray, slots: int) -> np.ndarray:
+        """Bring the field of this name, `[N, S, ...]`, to so many slots if it has fewer."""
+        if name == "image_sizes" or values.shape[1] >= slots:
+            return values
+        last = values.shape[1] - 1
+        padded = values.take(np.arange(slots).clip(max=last), axis=1)
+        if name in _OF_PIXELS:
+            padded[:, last:-1] = 0
+        return padded
+
+    def padded(self, slots: int) -> Self:
+        """Return it with at least so many slots."""
+        arrays: dict[str, Any] = {
+            name: self.pad(name, each, slots) for name, each in self.arrays().items()
+        }
+        return dataclasses.replace(self, **arrays)
 
     def arrays(self) -> Columns:
         """Return the arrays that it has, by name."""
@@ -73,19 +106,60 @@ class ObjectEncoding:
                 yield [frame + 1, ids[slot] + 1, *box, f"{presence[slot]:.4f}", -1, -1, -1]
 
 
-def locate(masks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the centres and boxes of masks `[N, S, H, W]`. The first pixel spans 0 to 1.
+class Segments(NamedTuple):
+    """An entry for each pixel of an image, in the slot that wins it. A tie gives one for each."""
+
+    slots: np.ndarray
+    pixels: np.ndarray
+    """Counted row by row."""
+    weights: np.ndarray
+    """The slot's mask there."""
+
+
+def segment(masks: np.ndarray) -> Segments:
+    """Take one image's masks `[S, H, W]`. What reads the result costs H × W, whatever S is."""
+    won = np.flatnonzero(masks == masks.max(axis=0))
+    slots, pixels = np.divmod(won, masks[0].size)
+    return Segments(slots, pixels, masks.ravel()[won].astype(np.float64))
+
+
+def locate(masks: np.ndarray, won: Segments) -> tuple[np.ndarray, np.ndarray]:
+    """Return the centres and boxes of masks `[S, H, W]`. The first pixel spans 0 to 1.
 
     A slot that wins no pixel has the centroid of its soft mask, and a box of no size there.
     """
-    won = masks == masks.max(axis=1, keepdims=True)
-    wins = won.any(axis=(2, 3))
-    weights = masks * (won | ~wins[..., None, None])
+    count, height, width = masks.shape
+    rows, columns = np.divmod(won.pixels, width)
     centres, lows, highs = [], [], []
-    for across in (2, 3):
-        profile, inside = weights.sum(axis=across, dtype=np.float64) + 1e-30, won.any(axis=across)
-        side = profile.shape[2]
-        centres.append(profile @ (np.arange(side) + 0.5) / profile.sum(axis=2))
-        lows.append(np.where(wins, inside.argmax(axis=2), centres[-1]))
-        highs.append(np.where(wins, side - inside[..., ::-1].argmax(axis=2), centres[-1]))
+    for places, side, across in ((columns, width, 1), (rows, height, 2)):
+        profile = np.bincount(won.slots * side + places, won.weights, count * side)
+        profile = profile.reshape(count, side).astype(np.float64)
+        inside = profile > 0
+        wins = inside.any(axis=1)
+        profile[~wins] = masks[~wins].sum(axis=across, dtype=np.float64) + 1e-30
+        centres.append((profile * (np.arange(side) + 0.5)).sum(axis=1) / profile.sum(axis=1))
+        lows.append(np.where(wins, inside.argmax(axis=1), centres[-1]))
+        highs.append(np.where(wins, side - inside[:, ::-1].argmax(axis=1), centres[-1]))
     return np.stack(centres, -1, dtype=np.float32), np.stack(lows + highs, -1, dtype=np.float32)
+
+
+def describe(image: np.ndarray, won: Segments, is_object: np.ndarray) -> np.ndarray:
+    """Return the appearance `[S, 5]` of the slots of an image, uint8 `[H, W, 3]`.
+
+    That is each slot's shares of red and of blue, the variation of its brightness, and the
+    logarithms of its area and of its brightness over the background's. Exposure changes none.
+    """
+    colours = image.reshape(-1, 3)[won.pixels].T + _BLACK
+    grey = colours.sum(axis=0)
+    area, *sums = (
+        np.bincount(won.slots, won.weights * each, len(is_object)) + 1e-9
+        for each in (1, colours[0], colours[2], grey, grey**2)
+    )
+    red, blue, brightness, square = np.divide(sums, area)
+    behind = ~is_object if (area[~is_object] > 1).any() else np.ones_like(is_object)
+    background = np.average(brightness[behind], weights=area[behind])
+    variation = np.sqrt((square / brightness**2 - 1).clip(min=0))
+    ratios = red / brightness, blue / brightness, variation
+    return np.stack(
+        [*ratios, np.log1p(area), np.log(brightness / background)], -1, dtype=np.float32
+    )

@@ -1,11 +1,12 @@
 """A trained model, on numpy arrays, image files and recordings."""
 
 import dataclasses
+import itertools
 import math
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
@@ -23,13 +24,16 @@ from occrl.io import (
     shared_shape,
     stored,
 )
-from occrl.objects._encoding import ObjectEncoding, locate
+from occrl.objects._encoding import ObjectEncoding, describe, locate, segment
 from occrl.objects._tracking import Tracker
-from occrl.objects.networks._finder import ObjectFinder
-from occrl.training import Model, Stream, full_batches, stream
+from occrl.objects.networks._finder import Found, ObjectFinder
+from occrl.training import Columns, Model, Stream, full_batches, stream
 
 _BATCH = 8
 _AT_ONCE = 48
+
+_Resized: TypeAlias = Iterable[tuple[np.ndarray, np.ndarray]]
+"""Batches of resized images, with the heights and widths that they had."""
 
 
 class ObjectModel(Model):
@@ -59,7 +63,8 @@ class ObjectModel(Model):
         if isinstance(images, str | os.PathLike):
             frames = Recording(Path(images).expanduser())
             size = self._mask_size(frames, masks, "masks=False")
-            return self.encode_frames(frames, size, seed)
+            parts = self._parts(self.resizer().batches(frames), size, seed)
+            return self._joined(_within_room(parts, frames, "masks=False"))
         pixels, shapes = self.resizer().read(images)
         size = shared_shape(shapes, self.image_size) if masks else None
         return self.find(pixels, size, seed, shapes)[0]
@@ -67,12 +72,12 @@ class ObjectModel(Model):
     def track(self, found: ObjectEncoding) -> np.ndarray:
         """Link the objects of consecutive frames, and return their ids, int64 `[N, S]`.
 
-        An object keeps its id while it stays in sight, and through a short absence. Ids count from
-        0 in the order of appearance, and a slot with no object has -1.
+        An object keeps its id until it leaves the frame or has long been hidden. Ids count from 0
+        in the order of appearance, and a slot with no object has -1.
         """
         if not isinstance(found, ObjectEncoding):
             raise TypeError(f"expected what encode returned, got {type(found).__name__}")
-        return Tracker().link(found.centres, found.boxes, found.is_object)
+        return Tracker().link(found)
 
     @torch.no_grad()
     def reconstruct(self, images: Images, *, seed: int = 0) -> np.ndarray:
@@ -87,16 +92,21 @@ class ObjectModel(Model):
         return decoded
 
     def export(self, images: Recording, *, masks: bool, seed: int) -> Iterator[ObjectEncoding]:
+        batches: _Resized
         if images.is_film or not masks:
             size = self._mask_size(images, masks, "--no-masks")
             batches = self.resizer().batches(counted(images, "Encoding"))
         else:
             size, batches = self._at_own_size(images)
+        return _within_room(self.tracked(batches, size, seed), images, "--no-masks")
+
+    def tracked(
+        self, batches: _Resized, size: tuple[int, int] | None = None, seed: int = 0
+    ) -> Iterator[ObjectEncoding]:
+        """Encode and track a resizer's batches, and yield a few frames at a time, unpadded."""
         tracker = Tracker()
-        for pixels, shapes in batches:
-            found = self.find(pixels, size, seed, shapes)[0]
-            ids = tracker.link(found.centres, found.boxes, found.is_object)
-            yield dataclasses.replace(found, track=ids)
+        for found in self._parts(batches, size, seed):
+            yield dataclasses.replace(found, track=tracker.link(found))
 
     def _mask_size(self, frames: Recording, masks: bool, remedy: str) -> tuple[int, int] | None:
         size = self.image_size, self.image_size
@@ -104,9 +114,7 @@ class ObjectModel(Model):
             require_room(frames.stated_length * self.module.num_slots, size, remedy)
         return size if masks else None
 
-    def _at_own_size(
-        self, images: Recording
-    ) -> tuple[tuple[int, int], Iterator[tuple[np.ndarray, np.ndarray]]]:
+    def _at_own_size(self, images: Recording) -> tuple[tuple[int, int], _Resized]:
         """Read every image first, since their masks have their size if all agree."""
         reader, count = ImageReader(self.image_size, levels=self.config.levels), images.length
         shapes = np.empty((count, 2), int)
@@ -124,12 +132,26 @@ class ObjectModel(Model):
         self, frames: Iterable[Picture], size: tuple[int, int] | None = None, seed: int = 0
     ) -> ObjectEncoding:
         """Encode frames that arrive one at a time, with masks if they are given a size."""
-        batches = self.resizer().batches(frames)
+        return self._joined(self._parts(self.resizer().batches(frames), size, seed))
+
+    def _joined(self, parts: Iterable[ObjectEncoding]) -> ObjectEncoding:
         # Joining the parts in memory would hold the results twice.
-        stores = stored(self.find(each, size, seed, shapes)[0].arrays() for each, shapes in batches)
+        stores = stored((each.arrays() for each in parts), ObjectEncoding.pad)
         return self._encoding({name: each[np.arange(len(each))] for name, each in stores.items()})
 
-    @torch.no_grad()
+    def _parts(
+        self, batches: _Resized, size: tuple[int, int] | None, seed: int
+    ) -> Iterator[ObjectEncoding]:
+        """Yield runs of consecutive images that have as many slots as each other."""
+        for pixels, shapes in batches:
+            results = self._results(pixels, size, seed, shapes)
+            for _, group in itertools.groupby(results, lambda each: each["presence"].shape):
+                run = list(group)
+                names = (name for name in run[0] if name != "vectors")
+                yield self._encoding(
+                    {name: np.concatenate([each[name] for each in run]) for name in names}
+                )
+
     def find(
         self,
         pixels: np.ndarray,
@@ -142,36 +164,77 @@ class ObjectModel(Model):
         Masks have `size`, if there is one. Centres and boxes are for images of `shapes`, or of
         the training size.
         """
-        unit, whole = self.module.offset_unit, {}
-        for rows, batch, noise in self._batches(pixels, seed):
-            found = self.module.find(batch, noise)
-            tensors = {
-                "latents": found.slots.latents * unit,
-                **({"masks": _resize(found.masks, size)} if size else {}),
-                "is_object": found.presence > 0.5,
-                "presence": found.presence,
-                "spread": found.spreads * unit,
-                "vectors": found.slots.vectors.float(),
-            }
-            parts = {name: each.cpu().numpy() for name, each in tensors.items()}
-            parts["centres"], parts["boxes"] = locate(found.masks.cpu().numpy())
-            for name, part in parts.items():
+        whole: dict[str, np.ndarray] = {}
+        slots = 0
+        for row, result in enumerate(self._results(pixels, size, seed, shapes)):
+            slots = max(slots, result["presence"].shape[1])
+            for name, part in result.items():
                 if name not in whole:
                     whole[name] = np.empty((len(pixels), *part.shape[1:]), part.dtype)
-                whole[name][rows] = part[: rows.stop - rows.start]
-        if shapes is not None:
-            scales = shapes[:, None, ::-1] / self.image_size
-            whole["centres"] *= scales
-            whole["boxes"] *= np.tile(scales, 2)
+                whole[name] = ObjectEncoding.pad(name, whole[name], slots)
+                whole[name][row : row + 1] = ObjectEncoding.pad(name, part, slots)
         vectors = whole.pop("vectors")
         return self._encoding(whole), vectors
+
+    @torch.no_grad()
+    def _results(
+        self, pixels: np.ndarray, size: tuple[int, int] | None, seed: int, shapes: np.ndarray | None
+    ) -> Iterator[Columns]:
+        """Yield each image's arrays, `[1, ...]`. With no images, those of a blank one."""
+        if shapes is None or not len(pixels):
+            shapes = np.full((max(len(pixels), 1), 2), self.image_size)
+        for rows, batch, noise in self._batches(pixels, seed):
+            found = self.module.find(batch, noise)
+            images = pixels[rows] if len(pixels) else np.zeros((1, *pixels.shape[1:]), np.uint8)
+            for index, image in enumerate(images):
+                result = self._result(found, index, image, size, shapes[rows.start + index, ::-1])
+                yield {name: each[None] for name, each in result.items()}
+
+    def _result(
+        self,
+        found: Found,
+        index: int,
+        image: np.ndarray,
+        size: tuple[int, int] | None,
+        image_size: np.ndarray,
+    ) -> Columns:
+        """Return one image's arrays, without the slots that only others in its batch needed."""
+        own, unit = self._own_slots(found.presence[index]), self.module.offset_unit
+        masks, presence = found.masks[index, own], found.presence[index, own]
+        tensors = {
+            "latents": found.slots.latents[index, own] * unit,
+            **({"masks": _resize(masks[None], size)[0]} if size else {}),
+            "is_object": presence > 0.5,
+            "presence": presence,
+            "spread": found.spreads[index, own] * unit,
+            "vectors": found.slots.vectors[index, own].float(),
+        }
+        arrays = {name: each.cpu().numpy() for name, each in tensors.items()}
+        won = segment(shares := masks.cpu().numpy())
+        centres, boxes = locate(shares, won)
+        centres *= image_size / self.image_size
+        boxes *= np.tile(image_size / self.image_size, 2)
+        return arrays | {
+            "centres": centres,
+            "boxes": boxes,
+            "appearance": describe(image, won, arrays["is_object"]),
+            "image_sizes": image_size.astype(np.int64),
+        }
+
+    def _own_slots(self, presence: Tensor) -> Tensor:
+        own = presence > 0
+        own[: self.module.num_slots - 1] = own[-1] = True
+        return own
 
     @torch.no_grad()
     def latents(self, pixels: np.ndarray) -> np.ndarray:
         """Return the latents of resized images, in a fraction of the time that masks take."""
         batches = self._batches(pixels, seed=0)
-        latents = torch.cat([self.module(batch, noise).latents for _, batch, noise in batches])
-        return (latents[: len(pixels)] * self.module.offset_unit).cpu().numpy()
+        parts = [self.module(batch, noise).latents for _, batch, noise in batches]
+        arrays = [(each * self.module.offset_unit).cpu().numpy() for each in parts]
+        slots = max(each.shape[1] for each in arrays)
+        padded = [ObjectEncoding.pad("latents", each, slots) for each in arrays]
+        return np.concatenate(padded)[: len(pixels)]
 
     def _encoding(self, arrays: dict[str, Any]) -> ObjectEncoding:
         arrays.setdefault("masks", None)
@@ -184,6 +247,17 @@ class ObjectModel(Model):
         for rows, full in full_batches(pixels, _BATCH):
             batch = torch.from_numpy(full).to(self.device).permute(0, 3, 1, 2).contiguous() / 255
             yield rows, batch, noise.to(self.device).expand(_BATCH, -1, -1)
+
+
+def _within_room(
+    parts: Iterable[ObjectEncoding], frames: Recording, remedy: str
+) -> Iterator[ObjectEncoding]:
+    """One crowded frame gives every frame more masks, so the limit is checked as they come."""
+    for found in parts:
+        if found.masks is not None:
+            _, slots, height, width = found.masks.shape
+            require_room(frames.stated_length * slots, (height, width), remedy)
+        yield found
 
 
 def _resize(maps: Tensor, size: tuple[int, int]) -> Tensor:

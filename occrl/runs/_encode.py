@@ -9,6 +9,7 @@ from typing import BinaryIO
 import numpy as np
 
 from occrl.io import Recording, note, stored, write_npz
+from occrl.objects import ObjectEncoding, ObjectModel
 from occrl.runs._outputs import writing_result
 from occrl.runs._runs import load
 from occrl.runs._settings import data_paths
@@ -31,7 +32,8 @@ def encode_files(
     with writing_result(out, inputs, force) as file:
         batches = model.export(recording, masks=masks and kind == ".npz", seed=seed)
         if kind == ".npz":
-            stores = stored(each.arrays() for each in batches)
+            pad = ObjectEncoding.pad if isinstance(model, ObjectModel) else None
+            stores = stored((each.arrays() for each in batches), pad)
             count = len(next(iter(stores.values())))
             names = {"names": list(map(recording.name, range(count)))}
             labels = names | ({"properties": model.property_names} if model.property_names else {})

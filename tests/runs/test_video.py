@@ -111,7 +111,7 @@ def test_python_and_the_npz_agree(home, trained, tmp_path):
     )
     with np.load(tmp_path / "x.npz") as saved:
         np.testing.assert_array_equal(saved["track"], model.track(found))
-        for name in ("latents", "masks", "presence", "centres", "boxes", "spread"):
+        for name in ("latents", "masks", "presence", "centres", "boxes", "spread", "appearance"):
             np.testing.assert_array_equal(saved[name], getattr(found, name), strict=True)
 
 
