@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -11,6 +12,19 @@ from occrl.data.pairs._config import PairDataConfig
 from occrl.io import ImageReader, Store
 
 MAX_TEST_PAIRS = 1000
+
+
+class TrackedFrame(NamedTuple):
+    """A frame in which some object's properties are known."""
+
+    position: int
+    """In the recording."""
+    ids: np.ndarray
+    """The names of its k tracks."""
+    values: np.ndarray
+    """`[k, d]`."""
+    objects: int
+    """How many it has, with those in a gap of their track and those with no id."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +41,8 @@ class PairData:
         latents: of the same, `[N, k, d]`. Likewise.
         train, validation, test: the numbers of their pairs.
         notes: what the user should know of how the data was read.
+        tracked: the frames of a table of tracks, one for each image. Only scoring may read them.
+        test_frames: the numbers of those that are held out for the test.
     """
 
     config: PairDataConfig
@@ -40,6 +56,8 @@ class PairData:
     validation: np.ndarray
     test: np.ndarray
     notes: Sequence[str]
+    tracked: Sequence[TrackedFrame] = ()
+    test_frames: Sequence[int] = ()
 
     def frames(self, rows: np.ndarray) -> np.ndarray:
         """Return the first images and the second ones, uint8 `[2, len(rows), size, size, 3]`."""
