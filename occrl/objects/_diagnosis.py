@@ -5,10 +5,13 @@ from typing import Any
 
 from occrl.objects._config import OffsetLossConfig
 from occrl.objects._evaluation import Observed
-from occrl.objects._pairs import Pairs
+from occrl.objects._pairs import OwnPairs, Pairs
 
 GOOD, ENOUGH = 0.9, 0.8
 _LEAST_CORRELATION, _SLOPE_TOLERANCE = 0.95, 0.15
+# The matte's loss is under 1 if only objects change.
+_UNEXPLAINED = 1.2
+_NAMED = 5
 
 
 def diagnose(
@@ -30,6 +33,8 @@ def diagnose(
     failed = {name: x for name, x in properties.items() if _fails(x, least_r2, loss.sign_only)}
     unfollowed = {name: x for name, x in properties.items() if x.get("offset_r2", 1) < least_r2}
     found, steady = scores.get("objects_found", 1), scores.get("steady_count", 1)
+    # In a film, objects come and go between the frames of a pair.
+    steady = 1 if isinstance(pairs, OwnPairs) and pairs.data.config.tracks else steady
     # One object is one segment however it is masked, so its ARI says nothing.
     several = observed.iou is not None and observed.iou.size > len(observed.offsets)
     if several and ari < ENOUGH and scores.get("ld", r2) < GOOD:
@@ -38,12 +43,14 @@ def diagnose(
     elif r2 >= least_r2 and (found < ENOUGH or steady < 0.5):
         problem = (
             f"The slots have not found the objects: {1 - found:.0%} of those that changed are "
-            f"missed, and the count differs within {1 - steady:.0%} of the pairs"
+            f"missed, and the count differs within {1 - scores['steady_count']:.0%} of the pairs"
         )
         advice = dict.fromkeys(pairs.offset_advice, True)
     # From signs alone, latents learn no lengths, so there true latents are the only judge.
-    elif r2 < least_r2 and (failed or (r2 < 0.5 and not loss.sign_only)) and (
-        len(unfollowed) == sum("offset_r2" in each for each in properties.values())
+    elif (
+        r2 < least_r2
+        and (failed or (r2 < 0.5 and not loss.sign_only))
+        and (len(unfollowed) == sum("offset_r2" in each for each in properties.values()))
     ):
         problem = (
             "The slots have not found the objects or their properties: the latents do not follow "
@@ -71,6 +78,37 @@ def diagnose(
         "raise train.steps": True,
     }
     return [f"{problem}. Try this: {', or '.join(filter(advice.get, advice))}."]
+
+
+def diagnose_outlines(scores: Mapping[str, Any]) -> list[str]:
+    """Say if the masks of learned objectness are not the objects'."""
+    if (loss := scores["losses"]["foreground"]) > _UNEXPLAINED:
+        sign = f"much that changes within a pair is no object (foreground loss {loss:.1f})"
+    elif scores.get("box_iou", 1) < 0.5:
+        sign = f"their boxes do not fit the true ones (IoU {scores['box_iou']:.2f})"
+    else:
+        return []
+    return [
+        f"The slots have not found the objects' outlines: {sign}. Try this: keep the background "
+        "and the light on it still within a pair, or raise data.image_size or train.steps."
+    ]
+
+
+def diagnose_tracks(scores: Mapping[str, Any]) -> list[str]:
+    """Say if the model's tracks are not the table's."""
+    if missed := scores.get("missed_tracks"):
+        more = f" and {len(missed) - _NAMED} more" if len(missed) > _NAMED else ""
+        return [
+            f"The slots have not found the table's track {', '.join(missed[:_NAMED])}{more} in most "
+            "of its frames. An object that never moves is found only if it looks like those that "
+            "do. Try this: track frames in which it moves, or raise data.image_size if it is small."
+        ]
+    if (idf1 := scores.get("idf1", 1)) < ENOUGH:
+        return [
+            f"The tracks do not keep the table's identities (IDF1 {idf1:.2f}). Try this: raise "
+            "data.image_size if objects merge, or film more frames a second."
+        ]
+    return []
 
 
 def _fails(scores: Mapping[str, float], least_r2: float, sign_only: bool) -> bool:

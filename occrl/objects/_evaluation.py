@@ -128,7 +128,7 @@ def _observe_batch(model: ObjectModel, pairs: HeldOut, follow: Follow) -> dict[s
     if pairs.masks is not None and first.masks is not None:
         slots, seen["iou"] = align_slots(first.masks, pairs.masks)
         seen["slots"], seen["vectors"] = slots, select(vectors, slots)
-        centres, boxes = _true_places(pairs.masks)
+        centres, boxes = true_places(pairs.masks)
         seen["box_iou"] = box_iou(select(first.boxes, slots), boxes)
         seen["centre_errors"] = np.linalg.norm(select(first.centres, slots) - centres, axis=2)
         seen["ari"] = np.full(len(slots), segmentation_ari(first.masks, pairs.masks))
@@ -145,7 +145,7 @@ def _observe_batch(model: ObjectModel, pairs: HeldOut, follow: Follow) -> dict[s
     return seen
 
 
-def _true_places(masks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def true_places(masks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the centres and boxes of bool masks `[N, k, H, W]`, which may overlap or be empty."""
     centres, lows, highs = [], [], []
     for profile in (masks.sum(axis=2), masks.sum(axis=3)):
@@ -158,7 +158,9 @@ def _true_places(masks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def box_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Return the intersection over union of corresponding boxes `[..., 4]`."""
-    shared = np.minimum(first[..., 2:], second[..., 2:]) - np.maximum(first[..., :2], second[..., :2])
+    shared = np.minimum(first[..., 2:], second[..., 2:]) - np.maximum(
+        first[..., :2], second[..., :2]
+    )
     areas = sum((each[..., 2:] - each[..., :2]).prod(axis=-1) for each in (first, second))
     overlap = shared.clip(min=0).prod(axis=-1)
     return overlap / np.maximum(areas - overlap, 1e-9)

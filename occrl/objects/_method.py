@@ -15,6 +15,7 @@ from occrl.objects._evaluation import Followed, Observed, observe, score
 from occrl.objects._model import ObjectModel
 from occrl.objects._pairs import HeldOut, OwnPairs, Pairs, Sampled
 from occrl.objects._report import report
+from occrl.objects._track_scores import track_scores
 from occrl.objects.networks._finder import ObjectFinder
 from occrl.objects.networks._geometry import sample_grid
 from occrl.report import Report
@@ -90,7 +91,13 @@ class LearningFromOffsets(Method):
             data = self.pairs.data
             scores["losses"], scores["pairs"] = self._test_losses(data), len(data.test)
             scores["held_out"] = data.test is not data.train
+            if data.config.tracks:
+                scores |= self.score_tracks(data)
         return scores | self.conclusions(scores, trained)
+
+    def score_tracks(self, data: PairData) -> dict[str, Any]:
+        """Compare the model's tracks with those of the data's table."""
+        return track_scores(self.model, data)
 
     @torch.no_grad()
     def _test_losses(self, data: PairData) -> dict[str, float]:

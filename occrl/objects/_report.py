@@ -57,8 +57,17 @@ def report(model: ObjectModel, pairs: Pairs, follow: Follow, metrics: Mapping[st
         f"with {model.module.num_slots} slots, {config.loss.matcher} matching and seed "
         f"{config.seed}. Scores cover {count:,} pairs that training never saw."
     )
+    if metrics.get("camera_moved"):
+        summary += (
+            f" The camera moves in {metrics['camera_moved']:.0%} of the pairs, and the offsets "
+            f"{'leave that out' if metrics['camera_left_out'] else 'include that'}. The latents are "
+            "in the camera's frame of reference."
+        )
     shown = [name for name in ("mcc", "ld", "mask_iou", "offset_r2") if name in metrics]
     headlines = [score_headline(name, metrics, pairs.published) for name in shown]
+    if "idf1" in metrics:
+        switches = f"{metrics['switches']:,} switches"
+        headlines.append(Headline("IDF1", f"{metrics['idf1']:.4f}", switches))
     observed = observe(model, itertools.islice(pairs.test(), _PLOTTED_BATCHES), follow)
     sections = list(_sections(model, pairs, observed, metrics))
     if isinstance(pairs, OwnPairs) and config.data.tracks:

@@ -228,7 +228,8 @@ def _publish(method: Method, outcome: Outcome, run: RunFolder, preset: str) -> F
         if section.png:
             write_atomically(run.figures / f"{section.name}.png", section.png)
     # A report is passed around, so it does not say where its author keeps things.
-    names = {key: path.name for key, path in _settings.data_paths(config).items()}
+    texts = {key: Path(x) for key, x in settings_of(config).items() if isinstance(x, str)}
+    names = {key: path.name for key, path in texts.items() if path.is_absolute()}
     shown = to_toml(preset, override(config, names))
     write_atomically(run.report, report.html(run.path.resolve().name, scores["warnings"], shown))
     return Finished(method.model, run, report.headlines, scores["warnings"])

@@ -22,7 +22,9 @@ _DAMPING = torch.tensor([0.3, 0.3, 0.02, 0.3, 0.3, 0.02, 1.0, 1.0])
 # In squared units of normalised detail.
 _MISMATCHED = 0.02
 # As shares of the image's side and of its area.
-_WIDEST_OBJECT, _LEAST_AREA, _CONVINCING_AREA = 0.6, 0.01, 0.15
+_WIDEST_OBJECT, _LEAST_AREA = 0.6, 0.01
+# The least correlation of two aligned frames' detail.
+_SAME_SCENE = 0.35
 
 
 def carry(places: Tensor, warps: Tensor) -> Tensor:
@@ -57,26 +59,28 @@ def _places(side: int, device: torch.device) -> Tensor:
 
 @torch.no_grad()
 @torch.autocast("cpu", enabled=False)
-def camera_motion(before: Tensor, after: Tensor, objects: Tensor) -> Tensor:
-    """Return the warps from images `[B, 3, H, W]` to the next; the identity for a still camera.
+def camera_motion(before: Tensor, after: Tensor, objects: Tensor) -> tuple[Tensor, Tensor]:
+    """Align images `[B, 3, H, W]` with the next ones.
 
     The camera is taken to be still if the change may be that of `objects` `[B]` objects.
+
+    Returns:
+        The warps, and whether each is known. It is not if the frames share no background.
     """
     grey = torch.stack([before, after]).mean(dim=2, keepdim=True)
     warps, fine = torch.eye(3).repeat(len(before), 1, 1), _detail(grey, _FINE)
-    left = _beyond_objects(_mismatch(*fine) > _MISMATCHED, 2 * objects) > _LEAST_AREA
-    best = torch.full((len(before),), _LEAST_AREA)
-    # Where the background is plain, the best correlation may be an object's.
-    for start in (_best_shift, _no_shift):
-        if not left.any():
-            break
-        found = _refine(*_detail(grey[:, left], _COARSE), start(*fine[:, left]), steps=4)
-        found = _refine(*fine[:, left], found, steps=2)
-        support = _support(*fine[:, left], found, objects[left])
-        warps[left] = found.where((support > best[left])[:, None, None], warps[left])
-        best[left] = best[left].maximum(support)
-        left &= best < _CONVINCING_AREA
-    return warps
+    rows = _beyond_objects(_mismatch(*fine) > _MISMATCHED, 2 * objects) > _LEAST_AREA
+    known = ~rows
+    if rows.any():
+        first, second = fine[:, rows]
+        found = _refine(*_detail(grey[:, rows], _COARSE), _best_shift(first, second), steps=4)
+        found = _refine(first, second, found, steps=2)
+        moved = _support(first, second, found, objects[rows]) > _LEAST_AREA
+        warps[rows] = found.where(moved[:, None, None], torch.eye(3))
+        other, seen = warped(second, warps[rows])
+        likeness = torch.cosine_similarity((first * seen).flatten(1), (other * seen).flatten(1))
+        known[rows] = likeness > _SAME_SCENE
+    return warps, known
 
 
 def _support(first: Tensor, second: Tensor, warps: Tensor, objects: Tensor) -> Tensor:
@@ -116,14 +120,12 @@ def _gaussian(side: int, width: float) -> Tensor:
 def _detail(grey: Tensor, side: int) -> Tensor:
     """Normalise the local contrast, so that neither exposure nor a bold object has a say."""
     if grey.shape[-1] != side:
-        resized = nn.functional.interpolate(grey.flatten(0, 1), side, mode="bilinear", antialias=True)
+        resized = nn.functional.interpolate(
+            grey.flatten(0, 1), side, mode="bilinear", antialias=True
+        )
         grey = resized.unflatten(0, grey.shape[:2])
     detail = _smooth(grey, 0.6) - _smooth(grey, 1.8)
     return detail / (_smooth(detail.square(), 1.5) + _FAINT**2).sqrt()
-
-
-def _no_shift(first: Tensor, second: Tensor) -> Tensor:
-    return torch.eye(3).repeat(len(first), 1, 1)
 
 
 def _best_shift(first: Tensor, second: Tensor) -> Tensor:

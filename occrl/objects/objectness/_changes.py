@@ -27,6 +27,8 @@ class Changes(NamedTuple):
 
     warps: Tensor
     """From each frame to the other, `[2B, 3, 3]`."""
+    aligned: Tensor
+    """bool `[B]`: whether the camera's motion is known."""
     changed: Tensor
     """bool `[2B, H, W]`."""
     compared: Tensor
@@ -37,14 +39,18 @@ class Comparison:
     """Compares pairs like these images `[B, 3, H, W]`, in which `objects` `[B]` have changed.
 
     Attributes:
-        moving: the share of those pairs in which the camera moved.
+        moving: the share of those pairs in which the camera moved; 0 if it seldom did.
+        travel: how far it moved the image's centre, in all but a tenth of them.
         typical: how far an object changes a pixel's colour.
     """
 
     def __init__(self, before: Tensor, after: Tensor, objects: Tensor) -> None:
         parts = list(zip(before.split(8), after.split(8), objects.split(8), strict=True))
-        self.moving = is_moving(torch.cat([camera_motion(*x) for x in parts])).float().mean().item()
-        each = [_differences(*x[:2], self._warps(*x)) for x in parts]
+        warps, aligned = map(torch.cat, zip(*(camera_motion(*x) for x in parts), strict=True))
+        self.travel = warps[:, :2, 2].norm(dim=1).where(aligned, 2).quantile(0.9).item()
+        moving = is_moving(warps).float().mean().item()
+        self.moving = moving if moving >= _SELDOM else 0.0
+        each = [_differences(*x[:2], self._warps(*x)[0]) for x in parts]
         sizes, seen, noise = map(torch.cat, zip(*each, strict=True))
         sizes = (sizes * seen)[noise <= noise.median()]
         # Weighting each pixel by its own change leaves the still ones out, however many they are.
@@ -53,7 +59,7 @@ class Comparison:
 
     @torch.autocast("cpu", enabled=False)
     def __call__(self, before: Tensor, after: Tensor, objects: Tensor) -> Changes:
-        warps = self._warps(before, after, objects)
+        warps, aligned = self._warps(before, after, objects)
         sizes, seen, noise = _differences(before, after, warps)
         least = (_NOISES * noise).clamp(min=max(_NOTICED * self.typical, 2 * _GREY_LEVEL))
         # Frames that differ everywhere by as much as an object does show different scenes.
@@ -61,14 +67,16 @@ class Comparison:
         changed, copies = (sizes > least[:, None, None]) & compared, len(warps) // len(sizes)
         # An object changes the place that it leaves and the one that it reaches. More is clutter.
         changed = largest_regions(changed, 2 * objects.repeat(2 // copies))
-        return Changes(warps, changed.repeat(copies, 1, 1), compared.repeat(copies, 1, 1))
+        return Changes(warps, aligned, *(each.repeat(copies, 1, 1) for each in (changed, compared)))
 
-    def _warps(self, before: Tensor, after: Tensor, objects: Tensor) -> Tensor:
-        if self.moving < _SELDOM:
-            return torch.eye(3).repeat(2 * len(before), 1, 1)
+    def _warps(self, before: Tensor, after: Tensor, objects: Tensor) -> tuple[Tensor, Tensor]:
+        if not self.moving:
+            return torch.eye(3).repeat(2 * len(before), 1, 1), torch.ones(
+                len(before), dtype=torch.bool
+            )
         # If the camera often moves, even one fixture is evidence enough that it did.
-        forward = camera_motion(before, after, objects * (self.moving < _OFTEN))
-        return torch.cat([forward, forward.inverse()])
+        forward, aligned = camera_motion(before, after, objects * (self.moving < _OFTEN))
+        return torch.cat([forward, forward.inverse()]), aligned
 
 
 def _differences(before: Tensor, after: Tensor, warps: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -104,7 +112,8 @@ def _exposure(x: Tensor, y: Tensor, seen: Tensor) -> tuple[Tensor, Tensor]:
     shift = _median(y - x, seen, 2)[..., None]
     # A plain background fits either, so the little else that stood still has to decide.
     by_gain, by_tint = (
-        (_lengths(each).clamp(max=0.1) * seen[:, 0]).sum(dim=1) for each in (ratio * x - y, x + shift - y)
+        (_lengths(each).clamp(max=0.1) * seen[:, 0]).sum(dim=1)
+        for each in (ratio * x - y, x + shift - y)
     )
     scaled = (by_gain < by_tint)[:, None, None]
     first, tint = ratio.where(scaled, 1), shift.where(~scaled, 0)
@@ -116,7 +125,9 @@ def _exposure(x: Tensor, y: Tensor, seen: Tensor) -> tuple[Tensor, Tensor]:
         weights = weights / (1 + (errors / scale).square()).square()[:, None]
         weights = weights / weights.sum(dim=2, keepdim=True)
         mean_x, mean_y = ((weights * each).sum(dim=2, keepdim=True) for each in (x, y))
-        of_x, of_y = ((weights * each.square()).sum(dim=2, keepdim=True) for each in (x - mean_x, y - mean_y))
+        of_x, of_y = (
+            (weights * each.square()).sum(dim=2, keepdim=True) for each in (x - mean_x, y - mean_y)
+        )
         gain = ((of_y + (first * _GREY_LEVEL) ** 2) / (of_x + _GREY_LEVEL**2)).sqrt()
         tint = mean_y - gain * mean_x
     return gain, tint

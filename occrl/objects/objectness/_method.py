@@ -9,22 +9,20 @@ from torch import Tensor, nn
 
 from occrl.config import override
 from occrl.data import PairData, load_pairs
-from occrl.io import InMemory
-from occrl.matching import double_matching, slot_pair_cost
+from occrl.io import InMemory, note
 from occrl.objects._config import MAX_SLOTS
-from occrl.objects._diagnosis import ENOUGH, diagnose
-from occrl.objects._encoding import ObjectEncoding
-from occrl.objects._evaluation import Followed, Observed, observe, select
+from occrl.objects._diagnosis import ENOUGH, diagnose, diagnose_outlines, diagnose_tracks
+from occrl.objects._evaluation import Observed, observe
 from occrl.objects._losses import cpu_matching_reason, penalty
 from occrl.objects._method import LearningFromOffsets
-from occrl.objects._model import ObjectModel
-from occrl.objects._pairs import HeldOut, OwnPairs, Sampled
+from occrl.objects._pairs import OwnPairs, Sampled
 from occrl.objects._uncertainty import calibration
 from occrl.objects.networks._geometry import grid_of, select_pixels
 from occrl.objects.objectness import _losses as terms
-from occrl.objects.objectness._camera import camera_motion, carry, warped
+from occrl.objects.objectness._camera import carry, warped
 from occrl.objects.objectness._changes import Changes, Comparison
 from occrl.objects.objectness._config import ObjectnessConfig
+from occrl.objects.objectness._following import follow
 from occrl.objects.objectness._network import Candidates, ObjectnessNetwork, with_background
 from occrl.objects.objectness._pretrained import FrozenEncoder
 from occrl.training import Batch, TrainConfig, Update
@@ -38,8 +36,6 @@ _COUNTED_IMAGES, _COUNTED_IN_TRAINING = 1000, 32
 _CALIBRATING_PAIRS = 500
 # The U-Net halves an image twice before its coarsest stage.
 _SIZE_STEP = 4
-# The matte's loss is at most about 0.6 before a still background, and 2 before a shaken one.
-_UNEXPLAINED = 1.2
 
 
 class ObjectnessMethod(LearningFromOffsets):
@@ -48,6 +44,7 @@ class ObjectnessMethod(LearningFromOffsets):
     config: ObjectnessConfig
     pairs: OwnPairs
     default_network = ObjectnessNetwork
+    follow = staticmethod(follow)
 
     def __init__(
         self,
@@ -70,7 +67,7 @@ class ObjectnessMethod(LearningFromOffsets):
         pairs = OwnPairs(
             data,
             "give every object that changes an offset",
-            "keep the camera and the background still within a pair",
+            "keep the background still within a pair",
         )
         # A trained model may have more slots than its configuration says.
         super().__init__(
@@ -131,31 +128,36 @@ class ObjectnessMethod(LearningFromOffsets):
         network, config, pairs = self.module, self.config.loss, self.pairs.show(sampled)
         images = torch.cat([pairs.before, pairs.after])
         rows, known = sampled["real"], sampled["known"]
-        warps, changed, compared = (sampled[name] for name in Changes._fields)
+        warps, aligned, changed, compared = (sampled[name] for name in Changes._fields)
         maps = network.look(images, sampled.get("features"))
         with torch.autocast(images.device.type, enabled=False):
             other = warped(maps.logits.detach().roll(len(rows), dims=0)[:, None], warps)[0][:, 0]
             moved = terms.moved_cells(other, changed, compared)
             count = rows.shape[1] + _SPARE_SLOTS
             found = network.candidates(images, maps, count, moved + _STILL_PRIORITY)
-            aligned = self._seen_by_second_camera(found, warps)
+            carried = self._seen_by_second_camera(found, warps)
             offsets = pairs.offsets / network.offset_unit
             offsets = offsets.sign() if config.sign_only else offsets
             assignment = terms.assign(
-                aligned, moved, offsets, rows, known, config.matcher, config.slot_cue
+                carried, moved, offsets, rows, known, config.matcher, config.slot_cue
             )
-            slots, cells, radius = assignment.slots, network.token_basis.T[:2], network.radius.clone()
+            slots, cells, radius = (
+                assignment.slots,
+                network.token_basis.T[:2],
+                network.radius.clone(),
+            )
             votes, measured = terms.vote_loss(found, moved, rows, cells, radius)
+            sure = known & aligned[:, None]
             means = {
                 "radius": measured,
-                "moments": terms.change_moments(found.centres, slots, offsets, known),
-                "scene_moments": terms.change_moments(aligned.centres, slots, offsets, known),
+                "moments": terms.change_moments(found.centres, slots, offsets, sure),
+                "scene_moments": terms.change_moments(carried.centres, slots, offsets, sure),
             }
             # In one batch, the moves would explain some of any property by chance.
             anchors = terms.anchor_loss(found, slots, cells, radius, network.positional)
             losses = {
                 "reconstruction": self._reconstruction_loss(images, found, sampled),
-                "latent": self._offset_loss(aligned, slots, offsets, sampled),
+                "latent": self._offset_loss(carried, slots, offsets, sampled),
                 "foreground": terms.matte_loss(maps.logits, other, changed, compared),
                 "votes": votes,
                 "presence": terms.presence_loss(found, assignment, rows, known),
@@ -183,6 +185,8 @@ class ObjectnessMethod(LearningFromOffsets):
     ) -> Tensor:
         config = self.config.loss
         rows, known, weights = (sampled[name] for name in ("real", "known", "balance"))
+        # An offset that leaves out an unknown motion of the camera says nothing of the image.
+        known = known & (sampled["aligned"][:, None] | ~self.module.camera_left_out)
         before, after = terms.pick(found.latents, slots).chunk(2)
         errors = (before + offsets - after) * known[..., None]
         unsure = terms.spread_loss(errors, terms.pick(found.spreads, slots), weights)
@@ -212,41 +216,21 @@ class ObjectnessMethod(LearningFromOffsets):
         most = int(np.quantile(np.concatenate(counts), 0.99, method="lower"))
         self.module.num_slots = min(max(self.config.model.slots, most + 1), MAX_SLOTS)
 
+    def score_tracks(self, data: PairData) -> dict[str, Any]:
+        if self.module.camera_left_out and self.compare.travel > self.module.radius:
+            note("tracks are not scored, because the table leaves out the camera's motion")
+            return {}
+        return super().score_tracks(data)
+
     def conclusions(self, scores: Mapping[str, Any], observed: Observed) -> dict[str, Any]:
         # Only slots with an object may be matched, so R² flatters less than it does elsewhere.
         warnings = diagnose(scores, observed, self.pairs, self.config.loss, ENOUGH, {})
-        if (
-            scores["offset_r2"] >= ENOUGH
-            and (loss := scores["losses"]["foreground"]) > _UNEXPLAINED
-        ):
-            warnings = [
-                "The slots have not found the objects' outlines: much that changes within a pair "
-                f"is no object (foreground loss {loss:.1f}). Try this: keep the camera and the "
-                "background still within a pair, or align the frames first."
-            ]
-        return {"warnings": warnings}
-
-    @staticmethod
-    def follow(model: ObjectModel, pairs: HeldOut, first: ObjectEncoding) -> Followed:
-        """Give each non-zero offset a slot in each frame, with an object if it can."""
-        second, moved = model.find(pairs.after)[0], np.asarray(pairs.offsets.any(axis=2))
-        unit = model.module.offset_unit.cpu().numpy()
-        starts = first.latents + unit * _camera_part(model, pairs, first.centres)
-        cost = slot_pair_cost(starts / unit, second.latents / unit, pairs.offsets / unit)
-        # Errors are bounded, so that a slot with no object never wins by fitting better.
-        cost = cost / (1 + cost) + 2.0 * ~first.is_object[:, None, :, None]
-        cost += 2.0 * ~second.is_object[:, None, None]
-        cost[~moved] = 0
-        match = double_matching(cost, method="lp")
-        source, target = match.source, match.target
-        changes = (select(second.latents, target) - select(starts, source)) * moved[..., None]
-        more = {
-            "spreads": np.hypot(select(first.spread, source), select(second.spread, target)),
-            "found": select(first.is_object, source) & select(second.is_object, target),
-            "counts": np.stack([first.is_object.sum(axis=1), second.is_object.sum(axis=1)], axis=1),
-        }
-        # There may be spare slots, so an offset of zero does not tell its object's.
-        return Followed(source, changes, moved, more)
+        if scores["offset_r2"] >= ENOUGH:
+            warnings += diagnose_outlines(scores) or diagnose_tracks(scores)
+        camera = {"camera_moved": self.compare.moving}
+        if self.compare.moving:
+            camera["camera_left_out"] = bool(self.module.camera_left_out)
+        return {**camera, "warnings": warnings}
 
 
 def _with_encoder_pinned(config: ObjectnessConfig) -> tuple[ObjectnessConfig, FrozenEncoder | None]:
@@ -263,16 +247,3 @@ def _cache_features(frozen: FrozenEncoder, data: PairData, pairs: Any, train: Tr
     rows = np.unique(data.pairs[pairs])
     images = (torch.from_numpy(data.images[row]).movedim(2, 0).to(device) / 255 for row in rows)
     frozen.keep(images, len(rows))
-
-
-@torch.no_grad()
-def _camera_part(model: ObjectModel, pairs: HeldOut, centres: np.ndarray) -> np.ndarray:
-    """Return what the offsets lack of the latents' change, for slots at these pixels."""
-    network = cast(ObjectnessNetwork, model.module)
-    if not network.camera_left_out:
-        return np.zeros(())
-    before, after = (torch.from_numpy(x).movedim(3, 1) / 255 for x in (pairs.before, pairs.after))
-    warps = camera_motion(before, after, torch.from_numpy(pairs.offsets).any(dim=2).sum(dim=1))
-    here = torch.from_numpy(centres) * (2 / model.image_size) - 1
-    moves = carry(here.mT, warps).mT - here
-    return network.camera_part(moves.to(model.device)).cpu().numpy()

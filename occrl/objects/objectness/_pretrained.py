@@ -80,7 +80,9 @@ class FrozenEncoder:
     def _compute(self, image: Tensor) -> np.ndarray:
         """Take one image at a time, so that its features do not depend on any other."""
         with torch.autocast(image.device.type, enabled=False):
-            pixels = nn.functional.interpolate(image[None].contiguous(), _SIDE, mode="bicubic", antialias=True)
+            pixels = nn.functional.interpolate(
+                image[None].contiguous(), _SIDE, mode="bicubic", antialias=True
+            )
             pixels = (pixels - self._mean.to(image)) / self._deviation.to(image)
             found = self._network.to(image.device)(pixel_values=pixels).last_hidden_state[0]
         if found.ndim == 2:
