@@ -32,6 +32,7 @@ def diagnose(
     properties = scores["properties"]
     failed = {name: x for name, x in properties.items() if _fails(x, least_r2, loss.sign_only)}
     unfollowed = {name: x for name, x in properties.items() if x.get("offset_r2", 1) < least_r2}
+    followed = any(each.get("offset_r2", 0) >= least_r2 for each in properties.values())
     found, steady = scores.get("objects_found", 1), scores.get("steady_count", 1)
     # In a film, objects come and go between the frames of a pair.
     steady = 1 if isinstance(pairs, OwnPairs) and pairs.data.config.tracks else steady
@@ -47,14 +48,10 @@ def diagnose(
         )
         advice = dict.fromkeys(pairs.offset_advice, True)
     # From signs alone, latents learn no lengths, so there true latents are the only judge.
-    elif (
-        r2 < least_r2
-        and (failed or (r2 < 0.5 and not loss.sign_only))
-        and (len(unfollowed) == sum("offset_r2" in each for each in properties.values()))
-    ):
+    elif not followed and (failed or (r2 < 0.5 and not loss.sign_only)):
         problem = (
             "The slots have not found the objects or their properties: the latents do not follow "
-            f"the offsets of {_listed(unfollowed)}"
+            f"the offsets of {_listed(unfollowed or properties)}"
         )
         advice = {
             "check that each slot sees one object": True,
@@ -99,9 +96,9 @@ def diagnose_tracks(scores: Mapping[str, Any]) -> list[str]:
     if missed := scores.get("missed_tracks"):
         more = f" and {len(missed) - _NAMED} more" if len(missed) > _NAMED else ""
         return [
-            f"The slots have not found the table's track {', '.join(missed[:_NAMED])}{more} in most "
-            "of its frames. An object that never moves is found only if it looks like those that "
-            "do. Try this: track frames in which it moves, or raise data.image_size if it is small."
+            f"The slots miss the table's track {', '.join(missed[:_NAMED])}{more} in most frames. "
+            "An object that never moves is found only if it looks like those that do. Try this: "
+            "track frames in which it moves, or raise data.image_size if it is small."
         ]
     if (idf1 := scores.get("idf1", 1)) < ENOUGH:
         return [
@@ -121,7 +118,8 @@ def _fails(scores: Mapping[str, float], least_r2: float, sign_only: bool) -> boo
 
 def _listed(properties: Mapping[str, Mapping[str, float]]) -> str:
     labels = {"offset_r2": "offset R²", "correlation": "correlation", "slope": "slope"}
-    return ", ".join(
-        f"property {name} ({', '.join(f'{y} {each[x]:.2f}' for x, y in labels.items() if x in each)})"
+    figures = {
+        name: ", ".join(f"{label} {each[key]:.2f}" for key, label in labels.items() if key in each)
         for name, each in properties.items()
-    )
+    }
+    return ", ".join(f"property {name} ({text})" for name, text in figures.items())

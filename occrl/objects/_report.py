@@ -60,8 +60,8 @@ def report(model: ObjectModel, pairs: Pairs, follow: Follow, metrics: Mapping[st
     if metrics.get("camera_moved"):
         summary += (
             f" The camera moves in {metrics['camera_moved']:.0%} of the pairs, and the offsets "
-            f"{'leave that out' if metrics['camera_left_out'] else 'include that'}. The latents are "
-            "in the camera's frame of reference."
+            f"{'leave that out' if metrics['camera_left_out'] else 'include that'}. The latents "
+            "are in the camera's frame of reference."
         )
     shown = [name for name in ("mcc", "ld", "mask_iou", "offset_r2") if name in metrics]
     headlines = [score_headline(name, metrics, pairs.published) for name in shown]

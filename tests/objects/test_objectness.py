@@ -8,7 +8,7 @@ import occrl
 from occrl import evaluate
 from occrl.objects import ObjectnessConfig, ObjectnessNetwork
 from occrl.objects.networks._geometry import position_basis
-from occrl.objects.objectness._losses import matte_loss, noticeable_change
+from occrl.objects.objectness._losses import matte_loss
 from occrl.objects.objectness._unet import UNet
 from occrl.objects.objectness._voting import claims, k_means
 
@@ -87,31 +87,50 @@ def test_an_empty_scene_has_no_objects_and_an_image_is_encoded_alone(run):
     assert model.encode(images[:0]).centres.shape == (0, 4, 2)
 
 
-def test_a_camera_that_moves_gets_a_warning_though_the_offsets_are_followed(run):
+def test_an_image_gets_as_many_slots_as_it_shows_objects_whatever_the_others_show(run):
+    model, images = occrl.load(run), crowd(3, 3)["before"]
+    alone = model.encode(images[[0, 2]])
+    images[1] = 120
+    for y, x in np.ndindex(3, 3):
+        images[1, 3 + 10 * y : 8 + 10 * y, 3 + 10 * x : 8 + 10 * x] = 250, 30, 30
+    found = model.encode(images)
+    assert (found.is_object.shape[1], found.is_object[1].sum()) == (10, 9)
+    np.testing.assert_allclose(found.masks.sum(axis=1), 1, atol=1e-5)
+    np.testing.assert_array_equal(found.masks[[0, 2]][:, [0, 1, 2, -1]], alone.masks)
+    np.testing.assert_array_equal(found.latents[[0, 2], :3], alone.latents[:, :3])
+
+
+def test_a_background_that_changes_gets_a_warning_though_the_offsets_are_followed(run):
     arrays = crowd(100, 5)
-    after = arrays["after"]
-    backdrop = (after != 30).all(axis=3, keepdims=True)
-    other = np.roll(np.where(backdrop, after, 120), 4, axis=2)
-    data = {name: arrays[name] for name in ("before", "offsets")}
-    scores = evaluate(run, data=data | {"after": np.where(backdrop, other, after)})
+    patch = (arrays["after"] != 30).all(axis=3) & (np.arange(32) < 10)
+    arrays["after"][patch] = 240
+    scores = evaluate(run, data={name: arrays[name] for name in ("before", "after", "offsets")})
     assert scores["offset_r2"] > 0.9
-    assert "keep the camera" in scores["warnings"][0]
+    assert "keep the background" in scores["warnings"][0]
 
 
-def test_it_learns_a_property_that_is_not_a_position(tmp_path):
-    arrays, rng = crowd(600, 0), np.random.default_rng(4)
-    greens = rng.integers(30, 200, (600, 1))
-    change = rng.integers(-30, 31, (600, 1))
-    still = arrays["masks"][:, 1:].any(axis=1)
-    for name, moved in (("before", greens), ("after", greens + change)):
-        red = (arrays[name] == (250, 30, 30)).all(axis=3)
-        arrays[name][red, 1] = np.where(still, greens[..., None], moved[..., None])[red]
-    arrays["offsets"] = np.dstack([arrays["offsets"], change])
-    arrays["latents"] = np.dstack([arrays["latents"], greens + 0 * arrays["latents"][..., 0]])
-    occrl.train("pairs", data=arrays, out=tmp_path, overrides={"train.steps": 700})
+def test_a_property_that_seldom_changes_is_learned_through_a_camera_that_moves(tmp_path):
+    """The offsets leave out the camera's shift, which is a third of their own size."""
+    rng, count = np.random.default_rng(4), 1000
+    texture = rng.integers(60, 170, (count, 20, 20, 1)).repeat(2, 1).repeat(2, 2).repeat(3, 3)
+    true = rng.integers([10, 10, 60], [22, 22, 170], (count, 1, 3))
+    offsets = rng.integers([-5, -5, -60], [6, 6, 61], (count, 1, 3))
+    offsets[rng.random(count) > 0.15, :, 2] = 0
+    frames = np.empty((2, count, 32, 32, 3), np.uint8)
+    for frame, pair in np.ndindex(2, count):
+        x, y, green = (true + frame * offsets)[pair, 0]
+        scene, (left, top) = texture[pair].copy(), 4 + frame * rng.integers(-2, 3, 2)
+        scene[y + 2 : y + 7, x + 2 : x + 7] = 230, green, 20
+        frames[frame, pair] = scene[top : top + 32, left : left + 32] * rng.uniform(0.9, 1.1)
+    data = {"before": frames[0], "after": frames[1], "offsets": offsets, "latents": true}
+    settings = {"train": {"steps": 800, "validate_every": 0}, "data.properties": "x,y,green"}
+    model = occrl.train("pairs", data=data, out=tmp_path, overrides=settings)
     scores = json.loads((tmp_path / "metrics.json").read_bytes())
-    assert scores["properties"]["2"]["mcc"] > 0.95
-    assert scores["offset_r2"] > 0.9
+    assert (scores["warnings"], scores["camera_left_out"]) == ([], True)
+    assert scores["properties"]["green"]["slope"] == pytest.approx(1, abs=0.15)
+    assert scores["properties"]["x"]["offset_r2"] > 0.97
+    boxes = model.encode(frames[0, :20]).boxes[:, 0]
+    assert np.median(abs(boxes - true[:20, 0, [0, 1, 0, 1]] - [-2, -2, 3, 3]).max(axis=1)) == 0
 
 
 def test_rows_of_nan_or_zeros_and_their_order_make_no_difference(tmp_path):
@@ -158,22 +177,17 @@ def test_a_still_object_costs_little_but_a_full_matte_does_not_pay():
     still, flicker = logits.clone(), logits.clone()
     still[:, 5, :2] = flicker[0, 5, :2] = 9
     right, still, flicker, full = (
-        matte_loss(each, changed) for each in (logits, still, flicker, logits.abs())
+        matte_loss(each, each.flip(0), changed, torch.tensor(True))
+        for each in (logits, still, flicker, logits.abs())
     )
     assert right < still < 0.1 * flicker < full
 
 
 def test_a_matte_that_is_surely_empty_can_recover():
     logits = torch.full((2, 4, 4), -40.0, requires_grad=True)
-    matte_loss(logits, torch.ones(1, 4, 4, dtype=torch.bool)).backward()
-    assert logits.grad.max() < -0.01
-
-
-def test_neither_noise_nor_a_tint_is_a_change():
-    torch.manual_seed(0)
-    before, after = 0.5 + 0.02 * torch.randn(2, 20, 3, 32, 32)
-    after[..., :4, :4] += 0.3
-    assert 0.15 < noticeable_change(before, after + 0.2) < 0.4
+    everywhere = torch.ones(2, 4, 4, dtype=torch.bool)
+    matte_loss(logits, logits.detach(), everywhere, everywhere).backward()
+    assert logits.grad.max() < -0.005
 
 
 def two_objects():

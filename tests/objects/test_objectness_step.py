@@ -11,7 +11,7 @@ from torch.distributions import StudentT
 from occrl.config import override
 from occrl.objects.networks._geometry import position_basis
 from occrl.objects.objectness import _losses as terms
-from occrl.objects.objectness._network import Candidates, with_background
+from occrl.objects.objectness._network import Candidates, positional_share, with_background
 from occrl.objects.objectness._unet import CELL
 from occrl.runs import PRESETS, build
 
@@ -50,39 +50,23 @@ def assert_same(loss, plain, inputs):
     assert (ours - theirs).norm() < 1e-4 * theirs.norm()
 
 
-def test_a_difference_is_the_distance_between_colours_less_the_tint():
-    before = randn(1, 3, 4, 4)
-    after, expected = before + 0.2, torch.zeros(1, 4, 4)
-    after[0, :, 1, 2] += torch.tensor([0.3, 0, -0.4])
-    expected[0, 1, 2] = 0.5
-    torch.testing.assert_close(terms.differences(before, after), expected)
-    assert terms.noticeable_change(before, after).item() == pytest.approx(0.5 / 5)
-
-
-def test_a_change_must_be_four_times_the_usual_noise_and_two_grey_levels():
-    before = torch.zeros(1, 3, 3, 3)
-    after = before.clone()
-    after[0, 0] = 0.1 * torch.tensor([[-1, -1, -1], [-1, 0, 1], [1, 1, 1]])
-    assert terms.noticeable_change(before, after).item() == pytest.approx(0.4)
-    assert terms.noticeable_change(before, before).item() == pytest.approx(2 / 255)
-
-
 def test_the_matte_loss_is_the_likelihood_of_what_changed_and_what_did_not():
-    logits, changed = (randn(4, 5, 5) - 1).requires_grad_(), randn(2, 5, 5) > 0.5
-    p, q = logits.sigmoid().chunk(2)
+    (logits, other), (change, comparison) = randn(2, 2, 2, 5, 5) - 1
+    logits, compared = logits.clone().requires_grad_(), comparison < 0
+    changed, p, q = (change > -0.5) & compared, logits.sigmoid(), other.sigmoid()
     filled = (p + q).detach().mean(dim=(1, 2), keepdim=True)
     in_some = 1 - (1 - p) * (1 - q)
     in_both_or_none = 0.75 * (1 - filled**2) * p * q + (1 - p) * (1 - q)
-    surprise = -torch.where(changed, 2 * in_some.log(), in_both_or_none.log()).mean()
+    surprise = -(torch.where(changed, 2 * in_some.log(), in_both_or_none.log()) * compared).mean()
     plain = surprise / (changed.float().mean() + 0.01)
-    assert_same(terms.matte_loss(logits, changed), plain, [logits])
+    assert_same(terms.matte_loss(logits, other, changed, compared), plain, [logits])
 
 
-def test_a_changed_cell_counts_less_where_the_other_frame_shows_an_object():
-    logits = torch.tensor([30.0, 30, -30, 30]).view(4, 1, 1).expand(4, CELL, 2 * CELL)
-    changed = (torch.arange(2 * CELL) < CELL).expand(2, CELL, -1)
-    expected = torch.tensor([[1, 0], [0.25, 0], [0.25, 0], [0.25, 0]])
-    torch.testing.assert_close(terms.moved_cells(logits, changed), expected)
+def test_a_changed_cell_counts_less_where_the_other_frame_shows_an_object_or_nothing():
+    other = torch.tensor([-30.0, 30]).view(2, 1, 1).expand(2, CELL, 3 * CELL)
+    changed, compared = ((torch.arange(3 * CELL) < n * CELL).expand(2, CELL, -1) for n in (1, 2))
+    expected = torch.tensor([[1, 0, 0.5], [0.25, 0, 0.5]])
+    torch.testing.assert_close(terms.moved_cells(other, changed, compared), expected)
 
 
 def test_each_changed_objects_votes_are_pulled_together_and_its_radius_is_measured():
@@ -179,14 +163,27 @@ def test_a_slot_with_an_offset_is_present_and_another_is_absent_as_far_as_it_cha
     assert_same(terms.presence_loss(found, assignment, rows, known), plain, [presence])
 
 
+def test_a_propertys_changes_weigh_as_much_as_its_rests_however_few_they_are():
+    offsets = torch.zeros(200, 2, 4)
+    # The second row is padding. A table's jitter is no change.
+    offsets[:, 0, 0], offsets[:, 0, 2] = 1000, 1e-4
+    offsets[:40, 0, 1], offsets[:20, 0, 2], offsets[0, 0, 3] = -3, 0.01, 1
+    weights = terms.Balance(offsets)(offsets)[:, 0]
+    assert weights[0].tolist() == pytest.approx([1, 2.5, 5, 100])
+    assert weights[-1].tolist() == pytest.approx([1, 0.5 / 0.8, 0.5 / 0.9, 0.5 / 0.995])
+
+
 def test_errors_are_students_and_each_property_weighs_as_its_typical_spread():
     errors, spreads = randn(3, 2, 2).requires_grad_(), randn(6, 2, 2).exp().requires_grad_()
-    known = torch.tensor([[True, True], [True, False], [False, False]])
+    known, balance = (
+        torch.tensor([[True, True], [True, False], [False, False]]),
+        errors.detach().abs(),
+    )
     scale = torch.hypot(*spreads.chunk(2))[known]
     surprise = StudentT(4).log_prob(torch.zeros(())) - StudentT(4, 0, scale).log_prob(errors[known])
     typical = scale.detach().prod(dim=0) ** (1 / 3)
-    plain = surprise.mean(dim=0) @ typical / typical.sum()
-    assert_same(terms.spread_loss(errors, spreads, known), plain, [errors, spreads])
+    plain = (balance[known] * surprise).mean(dim=0) @ typical / typical.sum()
+    assert_same(terms.spread_loss(errors, spreads, balance, known), plain, [errors, spreads])
 
 
 def test_a_property_is_positional_as_far_as_the_moves_explain_its_offsets():
@@ -194,10 +191,10 @@ def test_a_property_is_positional_as_far_as_the_moves_explain_its_offsets():
     offsets = torch.cat([moves @ torch.tensor([[2.0], [-1]]), other[..., :1], moves + other], dim=2)
     known = torch.arange(4000)[:, None] % 4 > 0
     offsets[~known] = 50
-    found, slots = candidates(centres=torch.cat([here, here + moves])), torch.zeros(8000, 1).long()
-    moments = terms.change_moments(found, slots, offsets, known)
+    centres, slots = torch.cat([here, here + moves]), torch.zeros(8000, 1).long()
+    moments = terms.change_moments(centres, slots, offsets, known)
     assert (moments[:2, 2] / 3000).tolist() == pytest.approx([2, -1], abs=0.15)
-    assert terms.positional_share(moments).tolist() == pytest.approx([1, 0, 0.5, 0.5], abs=0.04)
+    assert positional_share(moments).tolist() == pytest.approx([1, 0, 0.5, 0.5], abs=0.04)
 
 
 def test_the_anchor_holds_a_centre_to_its_centroid_and_positional_corrections_to_zero():
@@ -226,78 +223,102 @@ def tiny(settings=()):
     return build("pairs", override(override(PRESETS["pairs"], TINY), dict(settings)), data)
 
 
+def test_a_speck_apart_from_an_object_is_not_in_its_mask():
+    network, logits = tiny().module, torch.full((1, 16, 16), -9.0)
+    logits[0, 2:8, 2:8] = logits[0, 12, 12] = 9
+    found = candidates(logits=logits, votes=torch.zeros(1, 2, 64))
+    for drops, area in ((True, 36), (False, 37)):
+        network.drops_strays.fill_(drops)
+        masks = network._masks(found, torch.zeros(1, 1, 2), torch.ones(1, 1))
+        assert (masks[0] > 0.5).sum(dim=(1, 2)).tolist() == [area, 256 - area]
+
+
 def test_known_offsets_come_first_then_unknown_ones_and_then_padding():
     offsets = torch.tensor([[[0.0, 0], [0, 2], [0, 0], [3, 0]]]).repeat(2, 1, 1)
-    pairs = {"frames": None, "offsets": offsets, "unknown": torch.tensor([0, 1])}
+    frames = torch.zeros(2, 2, 16, 16, 3)
+    pairs = {"frames": frames, "offsets": offsets, "unknown": torch.tensor([0, 1])}
     ready = tiny().prepare(pairs, np.random.default_rng(0))
     assert ready["offsets"].tolist() == 2 * [[[0, 2], [3, 0], [0, 0], [0, 0]]]
     assert ready["known"].tolist() == [[1, 1, 0, 0], [1, 1, 0, 0]]
     assert ready["real"].tolist() == [[1, 1, 0, 0], [1, 1, 1, 0]]
 
 
-def plain_step(method, drawn):
-    """Return the terms, and this batch's radius and moments."""
+def plain_step(method, drawn, left_out):
+    """Return the terms, and this batch's running means. The camera moves a pixel to the left."""
     network, config, pairs = method.module, method.config.loss, method.pairs.show(drawn)
     images, rows, known = torch.cat([pairs.before, pairs.after]), drawn["real"], drawn["known"]
-    maps, changed = network.look(images), (pairs.before != pairs.after).any(dim=1)
-    moved = terms.moved_cells(maps.logits, changed)
+    maps, changed = network.look(images), (pairs.before != pairs.after).any(dim=1).repeat(2, 1, 1)
+    first, second = maps.logits.detach().chunk(2)
+    other = torch.cat([second[..., [*range(1, 16), 15]], first[..., [0, *range(15)]]])
+    moved = terms.moved_cells(other, changed, drawn["compared"])
     found = network.candidates(images, maps, 2 + 4, moved + 0.1)
+    shift = torch.tensor([[2 / 16, 0], [0, 0]]).repeat_interleave(4, dim=0)[:, None]
+    latents = found.latents + left_out * shift @ network.linear * (4 * network.log_gain).exp()
+    carried = found._replace(centres=found.centres + shift, latents=latents)
     offsets = pairs.offsets.sign() if config.sign_only else pairs.offsets / network.offset_unit
-    assignment = terms.assign(found, moved, offsets, rows, known, config.matcher, config.slot_cue)
+    assignment = terms.assign(carried, moved, offsets, rows, known, config.matcher, config.slot_cue)
     chosen = torch.arange(8)[:, None], assignment.slots
 
-    before, after = found.latents[chosen].chunk(2)
-    errors = offsets - (after - before)
+    before, after = latents[chosen].chunk(2)
+    errors, sure = offsets - (after - before), known & drawn["aligned"][:, None]
+    used, weights = sure if left_out else known, method.balance(pairs.offsets)
     totals = [
-        2
-        * 0.2
-        * ((errors[pair, known[pair]].sum(dim=0).square().sum() + 0.2**2).sqrt() - 0.2)
-        / known[pair].sum()
-        for pair in range(4)
-        if torch.equal(rows[pair], known[pair])
+        0.4 * ((errors[i, used[i]].sum(dim=0).square() + 0.2**2).sqrt() - 0.2).sum() / used[i].sum()
+        for i in range(4)
+        if torch.equal(rows[i], used[i])
     ]
-    latent = terms.spread_loss(errors, found.spreads[chosen], known) + 1.5 * sum(totals) / len(
-        totals
-    )
+    latent = terms.spread_loss(errors, found.spreads[chosen], weights, used)
+    latent = latent + 1.5 * sum(totals) / len(totals)
 
     matte = maps.logits.detach().sigmoid()[:, None]
     wanted = matte * images + (1 - matte) * network.background
     pixels = network.gain * (network.decode(with_background(found.vectors))[0] - wanted)
     cells, radius = position_basis(16 // CELL)[:2].flatten(1), network.radius.clone()
     votes, measured = terms.vote_loss(found, moved, rows, cells, radius)
-    positional = terms.positional_share(network.moments)
+    positional = positional_share(network.scene_moments if left_out else network.moments)
     anchors = terms.anchor_loss(found, assignment.slots, cells, radius, positional)
     losses = {
         "reconstruction": pixels[..., drawn["rows"], :][..., drawn["columns"]].square().mean(),
         "latent": latent,
-        "foreground": terms.matte_loss(maps.logits, changed),
+        "foreground": terms.matte_loss(maps.logits, other, changed, drawn["compared"]),
         "votes": votes,
         "presence": terms.presence_loss(found, assignment, rows, known),
         "anchor": anchors[torch.cat([known, known])].mean(),
     }
-    return losses, measured, terms.change_moments(found, assignment.slots, offsets, known)
+    moments = {
+        name: terms.change_moments(each.centres, assignment.slots, offsets, sure)
+        for name, each in {"moments": found, "scene_moments": carried}.items()
+    }
+    return losses, {"radius": measured, **moments}
 
 
 @pytest.mark.parametrize(
-    ("index", "settings"),
+    ("index", "settings", "left_out"),
     [
-        (1, {}),
-        (2, {"loss.slot_cue": 0.0}),
-        (2, {"loss.sign_only": True, "loss.matcher": "hungarian"}),
+        (1, {}, False),
+        (2, {"loss.slot_cue": 0.0}, False),
+        (2, {}, True),
+        (2, {"loss.sign_only": True, "loss.matcher": "hungarian"}, False),
     ],
-    ids=["before the latent loss", "with it", "signs"],
+    ids=["before the latent loss", "with it", "offsets leave out the camera", "signs"],
 )
-def test_a_step_goes_down_the_weighted_sum_and_then_moves_its_running_means(index, settings):
+def test_a_step_goes_down_the_weighted_sum_and_then_moves_its_running_means(
+    index, settings, left_out
+):
     method, asked = tiny(settings), []
     network, batch = method.module, method.draw(index, np.random.default_rng(0))
-    # The first pair has an unknown offset, and the second a row of padding.
-    batch.tensors["known"][:2, 1] = batch.tensors["real"][1, 1] = False
-    batch.tensors["offsets"][:2, 1] = 0
-    network.moments.copy_(randn(4, 4) @ randn(4, 4).T)
+    drawn = batch.tensors
+    # The first pair has an unknown offset, the second a row of padding, and the last is unaligned.
+    drawn["known"][:2, 1] = drawn["real"][1, 1] = drawn["aligned"][3] = False
+    drawn["offsets"][:2, 1], drawn["compared"][:, 0, 0] = 0, drawn["changed"][:, 0, 0]
+    drawn["warps"][:4, 0, 2], drawn["warps"][4:, 0, 2] = 2 / 16, -2 / 16
+    closer, looser = (randn(4, 4) @ randn(4, 4).T + each * torch.eye(4) for each in (0, 1))
+    network.moments.copy_(looser if left_out else closer)
+    network.scene_moments.copy_(closer if left_out else looser)
     network.head[-1].weight.data *= 100
-    radius, moments = network.radius.clone(), network.moments.clone()
-    plain, new_radius, new_moments = plain_step(method, batch.tensors)
-    weights = {"reconstruction": 7, "foreground": 0.6, "latent": 0.4 * (index >= 2)}
+    plain, means = plain_step(method, drawn, left_out)
+    means = {name: 0.98 * network.get_buffer(name) + 0.02 * each for name, each in means.items()}
+    weights = {"reconstruction": 7, "foreground": 2 * 0.6, "latent": 0.4 * (index >= 2)}
     weights |= {"votes": 0.5, "presence": 0.3, "anchor": 0.3}
     total = sum(weight * plain[name] for name, weight in weights.items())
 
@@ -307,8 +328,7 @@ def test_a_step_goes_down_the_weighted_sum_and_then_moves_its_running_means(inde
 
     torch.testing.assert_close(method.step(batch, update), plain)
     assert asked == ["model"]
-    torch.testing.assert_close(network.radius, 0.98 * radius + 0.02 * new_radius)
-    torch.testing.assert_close(network.moments, 0.98 * moments + 0.02 * new_moments)
+    torch.testing.assert_close({name: network.get_buffer(name) for name in means}, means)
 
 
 def test_the_test_losses_are_means_over_the_pairs_and_scoring_changes_no_state():

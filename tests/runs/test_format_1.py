@@ -10,6 +10,7 @@ import pytest
 import occrl
 from occrl.config import override, read_toml, settings_of
 from occrl.runs import PRESETS, _runs, resolve
+from occrl.training import RunFolder
 
 FIXTURES = Path(__file__).with_name("format-1")
 # The preset that each is now a run of, and its data.
@@ -54,6 +55,8 @@ def test_an_old_run_encodes_scores_and_resumes_as_it_did(name, tmp_path):
     assert resolve(run / "config.toml")[0] == preset
     np.testing.assert_allclose(encoded(run), expected[name], atol=1e-4)
 
+    assert not getattr(occrl.load(run).module, "drops_strays", False)
+
     recorded = json.loads((run / "metrics.json").read_text())
     table = {"tracks": moved["data.tracks"], "overrides": {"data.first_frame": 0}} if moved else {}
     scores = occrl.evaluate(run, data, **table)
@@ -66,7 +69,13 @@ def test_an_old_run_encodes_scores_and_resumes_as_it_did(name, tmp_path):
     occrl.train(started_as, data=data, out=run, overrides={"train.steps": 4, **moved}, resume=True)
     assert read_toml(run / "config.toml")["format"] == 2
     moved_by = abs(expected[f"{name} resumed"] - expected[name]).max()
-    assert abs(encoded(run) - expected[f"{name} resumed"]).max() < 0.05 * moved_by
+    if preset == "pairs":
+        # It goes on from its own weights and optimiser's state, but down a mended loss.
+        states = RunFolder(run).load_checkpoint()["optimizers"]["model"]["state"]
+        assert {each["step"].item() for each in states.values()} == {4}
+        assert 0 < abs(encoded(run) - expected[name]).max() < 2 * moved_by
+    else:
+        assert abs(encoded(run) - expected[f"{name} resumed"]).max() < 0.05 * moved_by
 
 
 def test_a_run_that_stops_just_after_its_upgrade_still_opens(tmp_path, monkeypatch):

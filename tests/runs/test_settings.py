@@ -75,6 +75,7 @@ OTHER = {
     "loss.adversarial_every": 2,
     "eval.images": 100,
     "data.hold_out": "groups",
+    "model.encoder_revision": "0",
     "model.slots": 5,
     "model.patch": 2,
     "model.smallest_map": 16,
@@ -125,6 +126,8 @@ def another_value(config, key):
         return OTHER[key]
     if get_origin(kind) is Literal:
         return dict(itertools.pairwise(2 * get_args(kind)))[value]
+    if key == "model.encoder":
+        return str(FIXTURES)
     return not value if kind is bool else value + 1 if kind is int else 1.5 * value or 0.3
 
 

@@ -18,7 +18,7 @@ _GREY_LEVEL = 1 / 255
 _BLURRED = 0.35
 _SAMPLED_SIDE = 32
 # A camera that moves in a smaller share of the pairs does too little harm to be looked for.
-_SELDOM = 0.03
+_SELDOM = 0.05
 _OFTEN = 0.25
 
 

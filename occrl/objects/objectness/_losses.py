@@ -20,10 +20,10 @@ _CHANGE_WEIGHT = 2.0
 _EMPTY = 0.02
 _FORBIDDEN = 1e4
 _DEGREES_OF_FREEDOM = 4
-# In typical offsets: the least that counts as a change, and the error below which it is squared.
-_LARGE, _ROUNDING = 0.3, 0.05
+# In typical offsets, the least that counts as a change.
+_LARGE = 0.3
 # A property that changes in a smaller share of the offsets weighs no more.
-_RAREST = 0.02
+_RAREST = 0.005
 
 
 def matte_loss(logits: Tensor, other: Tensor, changed: Tensor, compared: Tensor) -> Tensor:
@@ -140,7 +140,8 @@ def presence_loss(found: Candidates, assignment: Assignment, rows: Tensor, known
 class Balance:
     """Weighs offsets like these, `[N, m, d]`, so that a property's changes count as its rests do.
 
-    Otherwise a constant latent would fit nearly all offsets of a property that seldom changes.
+    Student's distribution takes up to a fifth of the errors for outliers. A property that changes
+    less often than that would be fitted best by a constant latent with no spread.
     """
 
     def __init__(self, offsets: Tensor) -> None:
@@ -152,20 +153,18 @@ class Balance:
         return 0.5 / self._shares.where(offsets.abs() > self._least, 1 - self._shares)
 
 
-def offset_loss(errors: Tensor, weights: Tensor) -> Tensor:
-    """Each row's mean absolute error, rounded near zero. A wrong match does bounded harm."""
-    return (weights * ((errors.square() + _ROUNDING**2).sqrt() - _ROUNDING)).mean(dim=-1)
+def spread_loss(errors: Tensor, spreads: Tensor, balance: Tensor, known: Tensor) -> Tensor:
+    """The negative log-likelihood of the offsets' errors `[B, m, d]`, with the frames' spreads.
 
-
-def spread_loss(errors: Tensor, spreads: Tensor, weights: Tensor) -> Tensor:
-    """Each row's negative log-likelihood, `[B, m]`, by Student's distribution and both spreads.
-
-    It trains the spreads alone. A latent could otherwise gain by being constant and sure.
+    The distribution is Student's, so that a wrong match does little harm.
     """
     first, second = spreads.square().chunk(2)
     variance, nu = first + second, _DEGREES_OF_FREEDOM
-    each = variance.log() + (nu + 1) * (errors.detach().square() / (nu * variance)).log1p()
-    return (weights * each / 2).mean(dim=-1)
+    each = (variance.log() + (nu + 1) * (errors.square() / (nu * variance)).log1p()) / 2
+    # The gradient goes as 1 / spread, so a property learned first would drown out the others.
+    typical = (variance.detach().log() / 2 * known[..., None]).sum(dim=(0, 1))
+    weights = (typical / known.sum().clamp_min(1)).softmax(dim=0)
+    return mean_of((balance * each) @ weights, known)
 
 
 @torch.no_grad()

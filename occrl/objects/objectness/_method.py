@@ -28,7 +28,6 @@ from occrl.objects.objectness._pretrained import FrozenEncoder
 from occrl.training import Batch, TrainConfig, Update
 
 _WEIGHTS = {"votes": 0.5, "presence": 0.3, "anchor": 0.3}
-_SPREAD_WEIGHT = 0.3
 _AVERAGING_RATE = 0.02
 # Slots start on the cells that changed, so a few spare ones serve however many objects stand still.
 _SPARE_SLOTS, _STILL_PRIORITY = 4, 0.1
@@ -189,8 +188,7 @@ class ObjectnessMethod(LearningFromOffsets):
         known = known & (sampled["aligned"][:, None] | ~self.module.camera_left_out)
         before, after = terms.pick(found.latents, slots).chunk(2)
         errors = (before + offsets - after) * known[..., None]
-        unsure = terms.spread_loss(errors, terms.pick(found.spreads, slots), weights)
-        matched = terms.mean_of(terms.offset_loss(errors, weights) + _SPREAD_WEIGHT * unsure, known)
+        matched = terms.spread_loss(errors, terms.pick(found.spreads, slots), weights, known)
         totals = penalty(errors.sum(dim=1)[..., None], config.robust_scale).sum(dim=1)
         total = terms.mean_of(totals / known.sum(dim=1).clamp_min(1), (rows == known).all(dim=1))
         return matched + config.total_offset * total
