@@ -21,8 +21,8 @@ _OUTLIER = 0.4
 _DAMPING = torch.tensor([0.3, 0.3, 0.02, 0.3, 0.3, 0.02, 1.0, 1.0])
 # In squared units of normalised detail.
 _MISMATCHED = 0.02
-# As shares of the image's side and of its area.
-_WIDEST_OBJECT, _LEAST_AREA = 0.6, 0.01
+# As shares of the image's side and of its area. Objects that touch may be one region.
+_WIDEST_OBJECT, _LEAST_AREA = 0.9, 0.01
 # The least correlation of two aligned frames' detail.
 _SAME_SCENE = 0.35
 
@@ -73,7 +73,8 @@ def camera_motion(before: Tensor, after: Tensor, objects: Tensor) -> tuple[Tenso
     known = ~rows
     if rows.any():
         first, second = fine[:, rows]
-        found = _refine(*_detail(grey[:, rows], _COARSE), _best_shift(first, second), steps=4)
+        coarse = _detail(grey[:, rows], _COARSE)
+        found = _refine(coarse[0], coarse[1], _best_shift(first, second), steps=4)
         found = _refine(first, second, found, steps=2)
         moved = _support(first, second, found, objects[rows]) > _LEAST_AREA
         warps[rows] = found.where(moved[:, None, None], torch.eye(3))

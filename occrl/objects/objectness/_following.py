@@ -57,8 +57,8 @@ def _camera_part(
     if not network.camera_left_out:
         return np.zeros(()), np.ones((), bool)
     before, after = (torch.from_numpy(x).movedim(3, 1) / 255 for x in (pairs.before, pairs.after))
-    objects = torch.from_numpy(pairs.offsets).any(dim=2).sum(dim=1)
-    warps, aligned = camera_motion(before, after, objects)
+    # This camera is known to move, so any fixture is evidence of how.
+    warps, aligned = camera_motion(before, after, torch.zeros(len(before), dtype=torch.int64))
     here = torch.from_numpy(centres) * (2 / model.image_size) - 1
     moves = carry(here.mT, warps).mT - here
     return network.camera_part(moves.to(model.device)).cpu().numpy(), aligned[:, None].numpy()

@@ -74,7 +74,7 @@ class FrozenEncoder:
     def _path(self, image: Tensor) -> Path:
         # Devices divide by 255 with different roundings.
         levels = (image.detach().cpu() * 65535).round().int().contiguous().numpy()
-        return self._cache / f"{hashlib.sha256(levels).hexdigest()[:32]}.npy"
+        return self._cache / f"{hashlib.sha256(levels.data).hexdigest()[:32]}.npy"
 
     @torch.no_grad()
     def _compute(self, image: Tensor) -> np.ndarray:
