@@ -41,7 +41,7 @@ def diagnose(
     if several and ari < ENOUGH and scores.get("ld", r2) < GOOD:
         problem = f"The slots have not bound to objects (foreground ARI {ari:.2f})"
         advice = {**binding, "lower loss.latent_weight": loss.latent_weight > 0}
-    elif r2 >= least_r2 and (found < ENOUGH or steady < 0.5):
+    elif (r2 >= least_r2 or not failed) and (found < ENOUGH or steady < 0.5):
         problem = (
             f"The slots have not found the objects: {1 - found:.0%} of those that changed are "
             f"missed, and the count differs within {1 - scores['steady_count']:.0%} of the pairs"

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from occrl.data import PairData
+from occrl.objects._diagnosis import diagnose_tracks
 from occrl.objects._encoding import ObjectEncoding
 from occrl.objects._evaluation import Followed, Observed, observe, score
 from occrl.objects._model import ObjectModel
@@ -93,7 +94,8 @@ class LearningFromOffsets(Method):
             scores["held_out"] = data.test is not data.train
             if data.config.tracks:
                 scores |= self.score_tracks(data)
-        return scores | self.conclusions(scores, trained)
+        scores |= self.conclusions(scores, trained)
+        return scores | {"warnings": scores["warnings"] or diagnose_tracks(scores)}
 
     def score_tracks(self, data: PairData) -> dict[str, Any]:
         """Compare the model's tracks with those of the data's table."""

@@ -70,12 +70,17 @@ def require_effect(source: Source, config: Any, changes: Collection[str]) -> Non
 
 
 def for_new_run(config: Any, changes: Mapping[str, Any]) -> Any:
-    """Apply a user's changes. What a run recorded of its data does not hold for other data."""
-    new = changed(config, changes)
-    if not signature(config) or data_paths(new) == data_paths(config):
+    """Apply a user's changes. What a run recorded of its inputs does not hold for other ones.
+
+    A recorded setting is of the data, or else of the setting that its name starts with.
+    """
+    new, old = changed(config, changes), settings_of(config)
+    if not signature(config):
         return new
+    inputs = [f"{key}_" for key, value in settings_of(new).items() if value != old[key]]
+    inputs += ["data."] * (data_paths(new) != data_paths(config))
     blank = settings_of(type(config)())
-    stale = (key for key in keys_with(Role.RECORDED, config) if key.startswith("data."))
+    stale = (key for key in keys_with(Role.RECORDED, config) if key.startswith(tuple(inputs)))
     return changed(config, {key: blank[key] for key in stale} | dict(changes))
 
 

@@ -78,6 +78,24 @@ def test_only_the_object_changes(contrast, spoil, shift):
     assert changes.compared[0, -1].any() == (shift == 0)
 
 
+def test_a_small_object_is_noticed_in_noise():
+    before, after = 0.5 + 0.03 * torch.randn(2, 8, 3, 128, 128, generator=torch.Generator())
+    after[..., :5, :5] += 0.3
+    changed = Comparison(before, after, ONE.repeat(8))(before, after, ONE.repeat(8)).changed
+    assert changed[:, :5, :5].float().mean() > 0.9
+
+
+def test_a_change_of_shade_before_a_white_background_is_no_change_of_exposure():
+    before, after = torch.ones(2, 1, 3, 64, 64)
+    before[HERE], after[HERE] = 0.4, 0.5
+    assert Comparison(before, after, ONE)(before, after, ONE).changed[0].sum() == 64
+
+
+def test_a_lone_object_is_no_fixture_even_to_a_camera_that_often_moves():
+    before, after = (view(np.full((96, 96), 0.4), each) for each in (HERE, THERE))
+    assert torch.equal(camera_motion(before, after, ONE, often=True)[0][0], torch.eye(3))
+
+
 def test_no_more_regions_are_kept_than_objects_can_explain():
     marked = torch.zeros(1, 16, 16, dtype=torch.bool)
     # The second region has a gap, and the third is as wide as the image.

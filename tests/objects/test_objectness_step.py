@@ -9,8 +9,10 @@ import torch
 from torch.distributions import StudentT
 
 from occrl.config import override
+from occrl.objects import ObjectEncoding
 from occrl.objects.networks._geometry import position_basis
 from occrl.objects.objectness import _losses as terms
+from occrl.objects.objectness._following import follow
 from occrl.objects.objectness._network import Candidates, positional_share, with_background
 from occrl.objects.objectness._unet import CELL
 from occrl.runs import PRESETS, build
@@ -212,6 +214,12 @@ def test_the_anchor_holds_a_centre_to_its_centroid_and_positional_corrections_to
     assert [each.sign().tolist() for each in pulls] == [[[[0, 0], [1, 1]]], [[[0] * 3, [1, 1, 0]]]]
 
 
+def test_only_a_property_that_is_no_position_is_kept_from_following_the_centre():
+    placement = torch.tensor([[3.0, 1, 2], [4, 2, 0]])
+    loss = terms.placement_loss(placement, torch.tensor([1, 0, 0.5]))
+    assert loss.item() == pytest.approx((math.log(6) + math.log(5) / 16) / 3)
+
+
 def tiny(settings=()):
     """Two squares move in each pair, by the offsets' pixels."""
     rng, frames = np.random.default_rng(0), np.full((2, 30, 16, 16, 3), 100, np.uint8)
@@ -277,6 +285,7 @@ def plain_step(method, drawn, left_out):
     votes, measured = terms.vote_loss(found, moved, rows, cells, radius)
     positional = positional_share(network.scene_moments if left_out else network.moments)
     anchors = terms.anchor_loss(found, assignment.slots, cells, radius, positional)
+    anchors = anchors + terms.placement_loss(network.placement, positional)
     losses = {
         "reconstruction": pixels[..., drawn["rows"], :][..., drawn["columns"]].square().mean(),
         "latent": latent,
@@ -348,6 +357,19 @@ def test_slots_are_added_until_the_objects_and_the_background_have_one_each(obje
     method.model.find = lambda x: [SimpleNamespace(is_object=np.ones((len(x), objects), bool))]
     method._count_objects(10)
     assert method.module.num_slots == slots
+
+
+@pytest.mark.parametrize("objects", [20, 50])
+def test_exact_latents_follow_their_offsets_however_many_objects_there_are(objects):
+    model, rng = tiny().model, np.random.default_rng(0)
+    places, moves = rng.uniform(0, 128, (2, objects, 2)), rng.normal(0, 2, (2, objects, 2))
+    first, second = (
+        ObjectEncoding(x, None, x[..., 0] < 999, rng.random((2, objects)), x, x, x)
+        for x in (places, places + moves)
+    )
+    model.find = lambda _: [second]
+    followed = follow(model, SimpleNamespace(after=None, offsets=moves[:, :20]), first)
+    np.testing.assert_allclose(followed.changes, moves[:, :20], atol=1e-6)
 
 
 def test_spreads_are_calibrated_afresh_and_without_the_test_pairs():

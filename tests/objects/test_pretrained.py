@@ -12,7 +12,9 @@ import transformers
 
 import occrl
 from occrl.config import read_toml
+from occrl.objects import ObjectnessConfig, ObjectnessNetwork
 from occrl.objects.objectness._pretrained import FrozenEncoder
+from occrl.runs._settings import for_new_run
 
 PAIRS = Path(__file__).parents[1] / "runs/format-1/pairs.npz"
 BRIEF = {"train.steps": 2, "train.batch_size": 2, "train.validate_every": 0}
@@ -38,7 +40,8 @@ def test_a_run_caches_its_features_resumes_and_knows_its_weights(tmp_path, cache
     revision = read_toml(run / "config.toml")["model.encoder_revision"]
     assert str(tmp_path) not in (run / "report.html").read_text("utf-8")
     weights = safetensors.torch.load_file(run / "model.safetensors")
-    assert len(weights) == len(occrl.load(run).module.state_dict())
+    plain = ObjectnessNetwork(ObjectnessConfig().model, properties=2, image_size=16).state_dict()
+    assert weights.keys() - plain.keys() == {"encoder.adapt.weight", "encoder.adapt.bias"}
     assert model.module.encoder.adapt.weight.grad.any()
 
     cached, kept = model.encode(images[:3]).latents, sorted(cache.glob(f"{revision}/*"))
@@ -56,6 +59,8 @@ def test_a_run_caches_its_features_resumes_and_knows_its_weights(tmp_path, cache
 
     with pytest.raises(ValueError, match="cannot resume"):
         occrl.train("pairs", data=PAIRS, out=run, overrides={"model.encoder": ""}, resume=True)
+    other = {"model.encoder": saved(tmp_path / "other")}
+    assert for_new_run(model.config, other).model.encoder_revision == ""
     saved(encoder)
     with pytest.raises(ValueError, match="the weights that it was trained with"):
         occrl.load(run)

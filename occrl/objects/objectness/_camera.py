@@ -22,7 +22,7 @@ _DAMPING = torch.tensor([0.3, 0.3, 0.02, 0.3, 0.3, 0.02, 1.0, 1.0])
 # In squared units of normalised detail.
 _MISMATCHED = 0.02
 # As shares of the image's side and of its area. Objects that touch may be one region.
-_WIDEST_OBJECT, _LEAST_AREA = 0.9, 0.01
+_WIDEST_OBJECT, _LARGEST_OBJECTS, _LEAST_AREA = 0.9, 0.45, 0.01
 # The least correlation of two aligned frames' detail.
 _SAME_SCENE = 0.35
 
@@ -59,24 +59,27 @@ def _places(side: int, device: torch.device) -> Tensor:
 
 @torch.no_grad()
 @torch.autocast("cpu", enabled=False)
-def camera_motion(before: Tensor, after: Tensor, objects: Tensor) -> tuple[Tensor, Tensor]:
+def camera_motion(
+    before: Tensor, after: Tensor, objects: Tensor, often: bool = False
+) -> tuple[Tensor, Tensor]:
     """Align images `[B, 3, H, W]` with the next ones.
 
-    The camera is taken to be still if the change may be that of `objects` `[B]` objects.
+    The camera is taken to be still if the change may be that of `objects` `[B]` objects. If it is
+    known to move `often`, one fixture is evidence enough, as long as something else has moved.
 
     Returns:
         The warps, and whether each is known. It is not if the frames share no background.
     """
     grey = torch.stack([before, after]).mean(dim=2, keepdim=True)
     warps, fine = torch.eye(3).repeat(len(before), 1, 1), _detail(grey, _FINE)
-    rows = _beyond_objects(_mismatch(*fine) > _MISMATCHED, 2 * objects) > _LEAST_AREA
+    rows = _beyond_objects(_mismatch(*fine) > _MISMATCHED, 2 * objects * (not often)) > _LEAST_AREA
     known = ~rows
     if rows.any():
         first, second = fine[:, rows]
         coarse = _detail(grey[:, rows], _COARSE)
         found = _refine(coarse[0], coarse[1], _best_shift(first, second), steps=4)
         found = _refine(first, second, found, steps=2)
-        moved = _support(first, second, found, objects[rows]) > _LEAST_AREA
+        moved = _support(first, second, found, objects[rows], often) > _LEAST_AREA
         warps[rows] = found.where(moved[:, None, None], torch.eye(3))
         other, seen = warped(second, warps[rows])
         likeness = torch.cosine_similarity((first * seen).flatten(1), (other * seen).flatten(1))
@@ -84,7 +87,7 @@ def camera_motion(before: Tensor, after: Tensor, objects: Tensor) -> tuple[Tenso
     return warps, known
 
 
-def _support(first: Tensor, second: Tensor, warps: Tensor, objects: Tensor) -> Tensor:
+def _support(first: Tensor, second: Tensor, warps: Tensor, objects: Tensor, often: bool) -> Tensor:
     """Return the share of the image that only the warp fits, less that which only rest does."""
     other, seen = warped(second, warps)
     moving, still, detail = (_mismatch(first, each) for each in (other, second, torch.zeros(())))
@@ -92,6 +95,9 @@ def _support(first: Tensor, second: Tensor, warps: Tensor, objects: Tensor) -> T
         seen[:, 0] & (one < 0.3 * detail) & (two > 2 * one + _MISMATCHED)
         for one, two in ((moving, still), (still, moving))
     )
+    if often:
+        left = seen[:, 0] & (moving > 0.5 * detail + _MISMATCHED)
+        objects = objects * (left.float().mean(dim=(1, 2)) < _LEAST_AREA)
     return _beyond_objects(fitted, objects) - spoiled.float().mean(dim=(1, 2))
 
 
@@ -101,6 +107,7 @@ def _mismatch(first: Tensor, second: Tensor) -> Tensor:
 
 def _beyond_objects(marked: Tensor, objects: Tensor) -> Tensor:
     """Return the share of each image that is marked, outside of so many compact regions."""
+    objects = objects * (marked.float().mean(dim=(1, 2)) < _LARGEST_OBJECTS)
     return (marked & ~largest_regions(marked, objects, _WIDEST_OBJECT)).float().mean(dim=(1, 2))
 
 

@@ -52,10 +52,13 @@ class Comparison:
         self.moving = moving if moving >= _SELDOM else 0.0
         each = [_differences(*x[:2], self._warps(*x)[0]) for x in parts]
         sizes, seen, noise = map(torch.cat, zip(*each, strict=True))
-        sizes = (sizes * seen)[noise <= noise.median()]
+        above = seen & (sizes > _NOISES * noise[:, None, None])
+        sizes = (sizes * above)[noise <= noise.median()]
         # Weighting each pixel by its own change leaves the still ones out, however many they are.
         typical = sizes.pow(3).sum() / sizes.square().sum().clamp_min(1e-12)
-        self.typical = max(typical.item(), 2 * _GREY_LEVEL)
+        self.typical = max(
+            typical.item(), 2 * _NOISES * noise.quantile(0.25).item(), 2 * _GREY_LEVEL
+        )
 
     @torch.autocast("cpu", enabled=False)
     def __call__(self, before: Tensor, after: Tensor, objects: Tensor) -> Changes:
@@ -74,8 +77,7 @@ class Comparison:
             return torch.eye(3).repeat(2 * len(before), 1, 1), torch.ones(
                 len(before), dtype=torch.bool
             )
-        # If the camera often moves, even one fixture is evidence enough that it did.
-        forward, aligned = camera_motion(before, after, objects * (self.moving < _OFTEN))
+        forward, aligned = camera_motion(before, after, objects, often=self.moving >= _OFTEN)
         return torch.cat([forward, forward.inverse()]), aligned
 
 
@@ -121,7 +123,8 @@ def _exposure(x: Tensor, y: Tensor, seen: Tensor) -> tuple[Tensor, Tensor]:
     for _ in range(3):
         errors = _lengths(gain * x + tint - y)
         scale = 3 * _median(errors, seen[:, 0])[:, None] + _GREY_LEVEL
-        weights = seen * (y < 1 - _GREY_LEVEL) * (x < 1 - _GREY_LEVEL) + 1e-6
+        # A colour that is clipped in one frame alone is off the line. A white background is on it.
+        weights = seen * ((y < 1 - _GREY_LEVEL) == (x < 1 - _GREY_LEVEL)) + 1e-6
         weights = weights / (1 + (errors / scale).square()).square()[:, None]
         weights = weights / weights.sum(dim=2, keepdim=True)
         mean_x, mean_y = ((weights * each).sum(dim=2, keepdim=True) for each in (x, y))
@@ -140,7 +143,9 @@ def _lengths(colours: Tensor) -> Tensor:
 def _median(values: Tensor, seen: Tensor, start: int = 1) -> Tensor:
     """Of a sample of the seen values, over the dimensions from `start`."""
     values = values.where(seen, torch.nan).flatten(start)
-    return values[..., :: values.shape[-1] // 256 | 1].nanmedian(dim=-1).values.nan_to_num()
+    # Steps of the golden ratio follow no row, column or diagonal.
+    sample = (torch.arange(257, dtype=torch.float64) * 0.6180339887 % 1 * values.shape[-1]).long()
+    return values[..., sample].nanmedian(dim=-1).values.nan_to_num()
 
 
 def _edges(images: Tensor) -> Tensor:

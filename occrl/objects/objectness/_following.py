@@ -5,7 +5,7 @@ from typing import cast
 import numpy as np
 import torch
 
-from occrl.matching import double_matching, slot_pair_cost
+from occrl.matching import double_matching, hungarian, slot_pair_cost
 from occrl.objects._config import MAX_SLOTS
 from occrl.objects._encoding import ObjectEncoding
 from occrl.objects._evaluation import Followed, select
@@ -13,6 +13,9 @@ from occrl.objects._model import ObjectModel
 from occrl.objects._pairs import HeldOut
 from occrl.objects.objectness._camera import camera_motion, carry
 from occrl.objects.objectness._network import ObjectnessNetwork
+
+# The costs take memory in the square of this.
+_MOST_COMPARED = 160
 
 
 def follow(model: ObjectModel, pairs: HeldOut, first: ObjectEncoding) -> Followed:
@@ -22,15 +25,14 @@ def follow(model: ObjectModel, pairs: HeldOut, first: ObjectEncoding) -> Followe
     lacking, aligned = _camera_part(model, pairs, first.centres)
     starts, moved = first.latents + unit * lacking, moved & aligned
     count = max(first.presence.shape[1], second.presence.shape[1], moved.shape[1])
-    here, there = (_likeliest(each, min(count, MAX_SLOTS)) for each in (first, second))
+    here, there = (_likeliest(each, min(count, _MOST_COMPARED)) for each in (first, second))
     before, after = select(starts, here), select(second.latents, there)
     cost = slot_pair_cost(before / unit, after / unit, pairs.offsets / unit)
     # Errors are bounded, so that a slot with no object never wins by fitting better.
     cost = cost / (1 + cost) + 2.0 * ~select(first.is_object, here)[:, None, :, None]
     cost += 2.0 * ~select(second.is_object, there)[:, None, None]
     cost[~moved] = 0
-    match = double_matching(cost, method="lp")
-    source, target = select(here, match.source), select(there, match.target)
+    source, target = map(select, (here, there), _match(cost))
     changes = (select(second.latents, target) - select(starts, source)) * moved[..., None]
     more = {
         "offsets": pairs.offsets * moved[..., None],
@@ -40,6 +42,15 @@ def follow(model: ObjectModel, pairs: HeldOut, first: ObjectEncoding) -> Followe
     }
     # There may be spare slots, so an offset of zero does not tell its object's.
     return Followed(source, changes, moved, more)
+
+
+def _match(cost: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """With too many slots for double matching, two offsets may reach the same one."""
+    if cost.shape[2] <= MAX_SLOTS:
+        match = double_matching(cost, method="lp")
+        return match.source, match.target
+    source = hungarian(cost.min(axis=3))
+    return source, np.take_along_axis(cost.argmin(axis=3), source[..., None], axis=2)[..., 0]
 
 
 def _likeliest(found: ObjectEncoding, count: int) -> np.ndarray:
@@ -57,8 +68,8 @@ def _camera_part(
     if not network.camera_left_out:
         return np.zeros(()), np.ones((), bool)
     before, after = (torch.from_numpy(x).movedim(3, 1) / 255 for x in (pairs.before, pairs.after))
-    # This camera is known to move, so any fixture is evidence of how.
-    warps, aligned = camera_motion(before, after, torch.zeros(len(before), dtype=torch.int64))
+    objects = torch.from_numpy(pairs.offsets).any(dim=2).sum(dim=1)
+    warps, aligned = camera_motion(before, after, objects, often=True)
     here = torch.from_numpy(centres) * (2 / model.image_size) - 1
     moves = carry(here.mT, warps).mT - here
     return network.camera_part(moves.to(model.device)).cpu().numpy(), aligned[:, None].numpy()

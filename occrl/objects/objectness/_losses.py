@@ -190,6 +190,14 @@ def anchor_loss(
     return drift.square().sum(dim=2).log1p() + departures.mean(dim=2)
 
 
+def placement_loss(placement: Tensor, positional: Tensor) -> Tensor:
+    """Keep the centre, by its map `[2, d]`, out of properties that have nothing to do with moves.
+
+    If objects never move, offsets cannot see that either.
+    """
+    return ((1 - positional).pow(4) * placement.square().sum(dim=0).log1p()).mean()
+
+
 def pick(values: Tensor, slots: Tensor) -> Tensor:
     return values.take_along_dim(slots[..., None], dim=1)
 

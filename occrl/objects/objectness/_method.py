@@ -11,7 +11,7 @@ from occrl.config import override
 from occrl.data import PairData, load_pairs
 from occrl.io import InMemory, note
 from occrl.objects._config import MAX_SLOTS
-from occrl.objects._diagnosis import ENOUGH, diagnose, diagnose_outlines, diagnose_tracks
+from occrl.objects._diagnosis import ENOUGH, diagnose, diagnose_outlines
 from occrl.objects._evaluation import Observed, observe
 from occrl.objects._losses import cpu_matching_reason, penalty
 from occrl.objects._method import LearningFromOffsets
@@ -153,7 +153,9 @@ class ObjectnessMethod(LearningFromOffsets):
                 "scene_moments": terms.change_moments(carried.centres, slots, offsets, sure),
             }
             # In one batch, the moves would explain some of any property by chance.
-            anchors = terms.anchor_loss(found, slots, cells, radius, network.positional)
+            positional = network.positional
+            anchors = terms.anchor_loss(found, slots, cells, radius, positional)
+            anchors = anchors + terms.placement_loss(network.placement, positional)
             losses = {
                 "reconstruction": self._reconstruction_loss(images, found, sampled),
                 "latent": self._offset_loss(carried, slots, offsets, sampled),
@@ -223,8 +225,8 @@ class ObjectnessMethod(LearningFromOffsets):
     def conclusions(self, scores: Mapping[str, Any], observed: Observed) -> dict[str, Any]:
         # Only slots with an object may be matched, so R² flatters less than it does elsewhere.
         warnings = diagnose(scores, observed, self.pairs, self.config.loss, ENOUGH, {})
-        if scores["offset_r2"] >= ENOUGH:
-            warnings += diagnose_outlines(scores) or diagnose_tracks(scores)
+        if not warnings or scores["offset_r2"] >= ENOUGH:
+            warnings += diagnose_outlines(scores)
         camera = {"camera_moved": self.compare.moving}
         if self.compare.moving:
             camera["camera_left_out"] = bool(self.module.camera_left_out)

@@ -111,10 +111,15 @@ def _locate(name: str, revision: str) -> tuple[str, str, Path]:
     try:
         folder = Path(hub.snapshot_download(name, revision=revision or None, allow_patterns=_FILES))
     except Exception as error:
+        remedy = (
+            f"run `hf download {name} --revision {revision}` elsewhere, and copy the hub's cache"
+            if revision
+            else f"run `hf download {name} --local-dir FOLDER` elsewhere, and name that folder"
+        )
+        cause = str(error).partition("\n")[0]
         raise ValueError(
-            f"model.encoder: {name} is no folder, and could not be fetched from the hub "
-            f"({str(error).partition(chr(10))[0]}). Check the name. With no network, run "
-            f"`hf download {name} --local-dir FOLDER` elsewhere, and name that folder"
+            f"model.encoder: {name} is no folder, and could not be fetched from the hub ({cause}). "
+            f"Check the name. With no network, {remedy}"
         ) from error
     return name, folder.name, folder
 
