@@ -9,8 +9,8 @@ from occrl.objects._pairs import OwnPairs, Pairs
 
 GOOD, ENOUGH = 0.9, 0.8
 _LEAST_CORRELATION, _SLOPE_TOLERANCE = 0.95, 0.15
-# The matte's loss is under 1 if only objects change.
-_UNEXPLAINED = 1.2
+# If only objects change, under a tenth of the changed pixels are outside their masks.
+_UNEXPLAINED = 0.2
 _NAMED = 5
 
 
@@ -79,8 +79,8 @@ def diagnose(
 
 def diagnose_outlines(scores: Mapping[str, Any]) -> list[str]:
     """Say if the masks of learned objectness are not the objects'."""
-    if (loss := scores["losses"]["foreground"]) > _UNEXPLAINED:
-        sign = f"much that changes within a pair is no object (foreground loss {loss:.1f})"
+    if (share := scores["unexplained_change"]) > _UNEXPLAINED:
+        sign = f"{share:.0%} of what changes within a pair is no object"
     elif scores.get("box_iou", 1) < 0.5:
         sign = f"their boxes do not fit the true ones (IoU {scores['box_iou']:.2f})"
     else:

@@ -141,13 +141,13 @@ def test_boxes_are_scored_against_those_of_the_true_masks():
     ("scores", "words"),
     [
         ({"box_iou": 0.4}, "boxes do not fit"),
-        ({"losses": {"foreground": 1.5}}, "foreground loss 1.5"),
+        ({"unexplained_change": 0.3}, "30% of what changes"),
         ({"missed_tracks": ["queen"]}, "track queen in most"),
         ({"idf1": 0.6}, "IDF1 0.60"),
     ],
 )
 def test_wrong_outlines_and_tracks_are_warned_of(scores, words):
-    good = {"losses": {"foreground": 0.8}, "box_iou": 0.7, "idf1": 0.9, "missed_tracks": []}
+    good = {"unexplained_change": 0.1, "box_iou": 0.7, "idf1": 0.9, "missed_tracks": []}
     assert not diagnose_outlines(good) + diagnose_tracks(good)
     assert words in (diagnose_outlines(good | scores) + diagnose_tracks(good | scores))[0]
 

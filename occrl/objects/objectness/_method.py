@@ -32,7 +32,7 @@ _AVERAGING_RATE = 0.02
 # Slots start on the cells that changed, so a few spare ones serve however many objects stand still.
 _SPARE_SLOTS, _STILL_PRIORITY = 4, 0.1
 _COUNTED_IMAGES, _COUNTED_IN_TRAINING = 1000, 32
-_CALIBRATING_PAIRS = 500
+_CALIBRATING_PAIRS, _EXPLAINED_PAIRS = 500, 100
 # The U-Net halves an image twice before its coarsest stage.
 _SIZE_STEP = 4
 
@@ -130,7 +130,7 @@ class ObjectnessMethod(LearningFromOffsets):
         warps, aligned, changed, compared = (sampled[name] for name in Changes._fields)
         maps = network.look(images, sampled.get("features"))
         with torch.autocast(images.device.type, enabled=False):
-            other = warped(maps.logits.detach().roll(len(rows), dims=0)[:, None], warps)[0][:, 0]
+            other = _of_other_frame(maps.logits, warps)
             moved = terms.moved_cells(other, changed, compared)
             count = rows.shape[1] + _SPARE_SLOTS
             found = network.candidates(images, maps, count, moved + _STILL_PRIORITY)
@@ -223,14 +223,35 @@ class ObjectnessMethod(LearningFromOffsets):
         return super().score_tracks(data)
 
     def conclusions(self, scores: Mapping[str, Any], observed: Observed) -> dict[str, Any]:
+        own = {
+            "unexplained_change": self._unexplained_change(),
+            "camera_moved": self.compare.moving,
+        }
+        if self.compare.moving:
+            own["camera_left_out"] = bool(self.module.camera_left_out)
         # Only slots with an object may be matched, so R² flatters less than it does elsewhere.
         warnings = diagnose(scores, observed, self.pairs, self.config.loss, ENOUGH, {})
         if not warnings or scores["offset_r2"] >= ENOUGH:
-            warnings += diagnose_outlines(scores)
-        camera = {"camera_moved": self.compare.moving}
-        if self.compare.moving:
-            camera["camera_left_out"] = bool(self.module.camera_left_out)
-        return {**camera, "warnings": warnings}
+            warnings += diagnose_outlines({**scores, **own})
+        return {**own, "warnings": warnings}
+
+    @torch.no_grad()
+    def _unexplained_change(self) -> float:
+        """Return the share of test pairs' changed pixels that show an object in neither frame."""
+        data, device, missed, total = self.pairs.data, self.model.device, 0, 0
+        rows, size = data.test[:_EXPLAINED_PAIRS], self.config.train.batch_size
+        for part in np.split(rows, range(size, len(rows), size)):
+            frames = self._frames(data.pack(part))
+            changes = self.compare(*frames)
+            logits = self.module.look(torch.cat(frames[:2]).to(device)).logits.cpu()
+            empty = logits.maximum(_of_other_frame(logits, changes.warps)) < 0
+            missed += int((changes.changed & empty).sum())
+            total += int(changes.changed.sum())
+        return missed / max(total, 1)
+
+
+def _of_other_frame(logits: Tensor, warps: Tensor) -> Tensor:
+    return warped(logits.detach().roll(len(logits) // 2, dims=0)[:, None], warps)[0][:, 0]
 
 
 def _with_encoder_pinned(config: ObjectnessConfig) -> tuple[ObjectnessConfig, FrozenEncoder | None]:
