@@ -11,6 +11,8 @@ GOOD, ENOUGH = 0.9, 0.8
 _LEAST_CORRELATION, _SLOPE_TOLERANCE = 0.95, 0.15
 # If only objects change, under a tenth of the changed pixels are outside their masks.
 _UNEXPLAINED = 0.2
+# In a film of objects that move, about a tenth of them are in the masks of both frames.
+_INNER = 0.7
 _NAMED = 5
 
 
@@ -77,18 +79,22 @@ def diagnose(
     return [f"{problem}. Try this: {', or '.join(filter(advice.get, advice))}."]
 
 
-def diagnose_outlines(scores: Mapping[str, Any]) -> list[str]:
+def diagnose_outlines(scores: Mapping[str, Any], film: bool = False) -> list[str]:
     """Say if the masks of learned objectness are not the objects'."""
+    advice = (
+        "keep the background and the light on it still within a pair, or raise data.image_size or "
+        "train.steps"
+    )
     if (share := scores["unexplained_change"]) > _UNEXPLAINED:
         sign = f"{share:.0%} of what changes within a pair is no object"
+    elif film and (share := scores["inner_change"]) > _INNER:
+        sign = f"the masks do not move with the objects ({share:.0%} of the change is inside them)"
+        advice = "use a longer film, in which the objects take more paths"
     elif scores.get("box_iou", 1) < 0.5:
         sign = f"their boxes do not fit the true ones (IoU {scores['box_iou']:.2f})"
     else:
         return []
-    return [
-        f"The slots have not found the objects' outlines: {sign}. Try this: keep the background "
-        "and the light on it still within a pair, or raise data.image_size or train.steps."
-    ]
+    return [f"The slots have not found the objects' outlines: {sign}. Try this: {advice}."]
 
 
 def diagnose_tracks(scores: Mapping[str, Any]) -> list[str]:

@@ -152,6 +152,14 @@ def test_wrong_outlines_and_tracks_are_warned_of(scores, words):
     assert words in (diagnose_outlines(good | scores) + diagnose_tracks(good | scores))[0]
 
 
+def test_masks_that_stay_behind_are_warned_of_in_a_film_alone():
+    swept = {"unexplained_change": 0.03, "inner_change": 0.85}
+    assert "do not move with the objects" in diagnose_outlines(swept, film=True)[0]
+    assert not diagnose_outlines(swept | {"inner_change": 0.1}, film=True)
+    # In other pairs, objects may well change where they stand.
+    assert not diagnose_outlines(swept)
+
+
 def test_projections_of_slots_that_hold_the_latents_under_louder_noise():
     rng = np.random.default_rng(0)
     true = rng.standard_normal((4000, 4, 2))

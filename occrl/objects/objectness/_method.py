@@ -223,31 +223,29 @@ class ObjectnessMethod(LearningFromOffsets):
         return super().score_tracks(data)
 
     def conclusions(self, scores: Mapping[str, Any], observed: Observed) -> dict[str, Any]:
-        own = {
-            "unexplained_change": self._unexplained_change(),
-            "camera_moved": self.compare.moving,
-        }
+        own = {**self._outline_scores(), "camera_moved": self.compare.moving}
         if self.compare.moving:
             own["camera_left_out"] = bool(self.module.camera_left_out)
         # Only slots with an object may be matched, so R² flatters less than it does elsewhere.
         warnings = diagnose(scores, observed, self.pairs, self.config.loss, ENOUGH, {})
         if not warnings or scores["offset_r2"] >= ENOUGH:
-            warnings += diagnose_outlines({**scores, **own})
+            warnings += diagnose_outlines({**scores, **own}, bool(self.config.data.tracks))
         return {**own, "warnings": warnings}
 
     @torch.no_grad()
-    def _unexplained_change(self) -> float:
-        """Return the share of test pairs' changed pixels that show an object in neither frame."""
-        data, device, missed, total = self.pairs.data, self.model.device, 0, 0
+    def _outline_scores(self) -> dict[str, float]:
+        """Return the shares of changed pixels that show an object in neither frame, and in both."""
+        data, device = self.pairs.data, self.model.device
         rows, size = data.test[:_EXPLAINED_PAIRS], self.config.train.batch_size
+        counts = torch.zeros(3, dtype=torch.int64)
         for part in np.split(rows, range(size, len(rows), size)):
             frames = self._frames(data.pack(part))
             changes = self.compare(*frames)
             logits = self.module.look(torch.cat(frames[:2]).to(device)).logits.cpu()
-            empty = logits.maximum(_of_other_frame(logits, changes.warps)) < 0
-            missed += int((changes.changed & empty).sum())
-            total += int(changes.changed.sum())
-        return missed / max(total, 1)
+            shown = (logits >= 0).long() + (_of_other_frame(logits, changes.warps) >= 0)
+            counts += shown[changes.changed].bincount(minlength=3)
+        neither, _, both = (counts / counts.sum().clamp(min=1)).tolist()
+        return {"unexplained_change": neither, "inner_change": both}
 
 
 def _of_other_frame(logits: Tensor, warps: Tensor) -> Tensor:
