@@ -64,11 +64,15 @@ else()
   list(APPEND SOURCES csrc/slot_attention/host.cpp)
   list(APPEND KERNELS csrc/detection/batch.cpp csrc/slot_attention/passes.cpp
     csrc/slot_attention/slots.cpp csrc/slot_attention/weights.cpp)
-  list(APPEND BINDINGS csrc/bindings/detection.cpp csrc/bindings/slot_attention.cpp)
+  # These are compiled for AVX-512 as well.
+  set(WIDE_KERNELS csrc/decoder/decoder.cpp csrc/slot_attention/sinkhorn.cpp)
+  list(APPEND KERNELS ${WIDE_KERNELS})
+  list(APPEND BINDINGS csrc/bindings/decoder.cpp csrc/bindings/detection.cpp
+    csrc/bindings/slot_attention.cpp)
 endif()
 
-# The linker keeps the first copy of an inline function that it meets. The AVX2 objects therefore
-# come last, so that portable code never calls a copy with AVX2 instructions in it.
+# The linker keeps the first copy of an inline function that it meets. The widest objects therefore
+# come last, so that no code calls a copy with instructions that it may not use.
 add_library(portable OBJECT ${SOURCES} ${KERNELS})
 target_compile_definitions(portable PRIVATE OCCRL_ISA=portable)
 set(OBJECTS $<TARGET_OBJECTS:portable>)
@@ -76,8 +80,15 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64" AND NOT CMAKE_OSX_ARCHITE
   add_compile_definitions(OCCRL_HAS_AVX2)
   add_library(avx2 OBJECT ${KERNELS})
   target_compile_definitions(avx2 PRIVATE OCCRL_ISA=avx2)
-  target_compile_options(avx2 PRIVATE -mavx2 -mfma -mf16c -mbmi -mbmi2 -mpopcnt)
+  set(AVX2 -mavx2 -mfma -mf16c -mbmi -mbmi2 -mpopcnt)
+  target_compile_options(avx2 PRIVATE ${AVX2})
   list(APPEND OBJECTS $<TARGET_OBJECTS:avx2>)
+  if(WIDE_KERNELS)
+    add_library(avx512 OBJECT ${WIDE_KERNELS})
+    target_compile_definitions(avx512 PRIVATE OCCRL_ISA=avx512)
+    target_compile_options(avx512 PRIVATE ${AVX2} -mavx512f -mavx512dq)
+    list(APPEND OBJECTS $<TARGET_OBJECTS:avx512>)
+  endif()
 endif()
 
 find_package(Threads REQUIRED)

@@ -41,6 +41,7 @@ class Status(Enum):
 class Isa(Enum):
     scalar = ...
     avx2 = ...
+    avx512 = ...
 
 def supports(isa: Isa, /) -> bool: ...
 def active_isa() -> Isa: ...
@@ -153,6 +154,12 @@ def attend_backward(
     directions: int | None,
     /,
 ) -> None: ...
+def transport(
+    inputs: AttentionInputs, queries: AttentionQueries, /, *addresses: int | None
+) -> None: ...
+def transport_backward(
+    inputs: AttentionInputs, queries: AttentionQueries, /, *addresses: int | None
+) -> None: ...
 def input_gradient(
     inputs: AttentionInputs,
     factors: list[tuple[Rows, Rows]],
@@ -171,6 +178,17 @@ def multiply_tapes(
     products: list[tuple[int, int, int | None, int, int]],
     depth: int,
     stride: int,
+    threads: int,
+    /,
+) -> None: ...
+
+# The tuples hold the fields of `Decoding` and `DecoderArrays` in csrc/decoder/decoder.h, in order.
+def decode(
+    wide: bool,
+    sizes: tuple[int, ...],
+    operands: tuple[int | None, ...],
+    bound: float,
+    arrays: tuple[int | None, ...],
     threads: int,
     /,
 ) -> None: ...

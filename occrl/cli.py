@@ -212,12 +212,18 @@ def reproduce(
         bool, typer.Option("--quick", help="Shorten every run, to check the pipeline.")
     ] = False,
     data: Data = None,
+    seeds: Annotated[
+        int | None,
+        typer.Option(
+            help="How many seeds to train, for the first paper's experiments; 3 by default."
+        ),
+    ] = None,
 ) -> None:
     """Reproduce a table or figure of the papers. Run it again to resume."""
     from occrl import experiments
 
     with _plain_errors():
-        page = experiments.reproduce(name, out, quick=quick, data=data)
+        page = experiments.reproduce(name, out, quick=quick, data=data, seeds=seeds)
     typer.echo(page.read_text(encoding="utf-8"))
     typer.echo(f"Results  {page}")
 

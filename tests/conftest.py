@@ -62,7 +62,7 @@ def pytest_collection_modifyitems(items):
 
     items[:] = [item for item in items if not is_excluded(item)]
     for item in items:
-        if "isa" in item.fixturenames:
+        if {"isa", "wide_isa"} & set(item.fixturenames):
             item.add_marker(pytest.mark.kernels)
         if uses_a_gpu(item):
             item.add_marker(pytest.mark.gpu)
@@ -94,6 +94,12 @@ def select_isa():
 
 
 @pytest.fixture(params=list(core.Isa.__members__))
+def wide_isa(request, select_isa):
+    """As `isa`, for the kernels that have a copy for AVX-512 too."""
+    return select_isa(request.param)
+
+
+@pytest.fixture(params=["scalar", "avx2"])
 def isa(request, select_isa):
     """Runs a test on the portable kernels and on the vector ones."""
     return select_isa(request.param)

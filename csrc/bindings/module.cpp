@@ -9,6 +9,7 @@ void bind_direct(py::module_& module);
 void bind_sparse(py::module_& module);
 void bind_double_matching(py::module_& module);
 void bind_slot_attention(py::module_& module);
+void bind_decoder(py::module_& module);
 void bind_cuda(py::module_& module);
 void bind_detection(py::module_& module);
 
@@ -37,7 +38,8 @@ PYBIND11_MODULE(_core, module) {
       .value("too_many_pairs", Status::kTooManyPairs);
   py::enum_<Isa>(module, "Isa", py::module_local())
       .value("scalar", Isa::kPortable)
-      .value("avx2", Isa::kAvx2);
+      .value("avx2", Isa::kAvx2)
+      .value("avx512", Isa::kAvx512);
 
   module.def("supports", supports);
   module.def("active_isa", active_isa);
@@ -52,6 +54,7 @@ PYBIND11_MODULE(_core, module) {
 #ifndef OCCRL_MATCHERS_ONLY
   bind_detection(module);
   bind_slot_attention(module);
+  bind_decoder(module);
 #endif
 }
 

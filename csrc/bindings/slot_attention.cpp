@@ -86,6 +86,32 @@ void backward(const py::tuple& input_fields, const py::tuple& query_fields, py::
   });
 }
 
+void sinkhorn(const py::tuple& input_fields, const py::tuple& query_fields, py::handle weigh,
+              py::handle updates, py::handle totals, py::handle attention) {
+  const AttentionInputs inputs = to_inputs(input_fields);
+  const AttentionQueries queries = to_queries(query_fields);
+  const AttentionResults results{to_address(updates), to_address(totals), to_address(attention)};
+  const void* direction = to_address(weigh);
+  run_interruptibly([&](Interrupt& interrupt) {
+    OCCRL_WIDE_KERNEL(transport)(inputs, queries, direction, results, interrupt);
+  });
+}
+
+void sinkhorn_backward(const py::tuple& input_fields, const py::tuple& query_fields,
+                       py::handle weigh, py::handle grad_updates, py::handle grad_attention,
+                       py::handle grad_queries, py::handle grad_logit_bias, py::handle grad_weigh,
+                       py::handle coefficients, py::handle directions) {
+  const AttentionInputs inputs = to_inputs(input_fields);
+  const AttentionQueries queries = to_queries(query_fields);
+  const AttentionGradients gradients{to_address(grad_updates), to_address(grad_attention),
+                                     to_address(grad_queries), to_address(grad_logit_bias),
+                                     to_address(coefficients), to_address(directions)};
+  void *direction = to_address(weigh), *grad = to_address(grad_weigh);
+  run_interruptibly([&](Interrupt& interrupt) {
+    OCCRL_WIDE_KERNEL(transport_backward)(inputs, queries, direction, gradients, grad, interrupt);
+  });
+}
+
 void backward_to_inputs(const py::tuple& input_fields, const py::list& pairs, py::handle grad_keys,
                         py::handle grad_norm) {
   const AttentionInputs inputs = to_inputs(input_fields);
@@ -136,6 +162,8 @@ void bind_slot_attention(py::module_& module) {
   module.def("measure_inputs", measure);
   module.def("attend", forward);
   module.def("attend_backward", backward);
+  module.def("transport", sinkhorn);
+  module.def("transport_backward", sinkhorn_backward);
   module.def("input_gradient", backward_to_inputs);
   module.def("update_slots", update);
   module.def("update_slots_backward", update_backward);

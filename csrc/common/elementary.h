@@ -9,7 +9,7 @@ namespace occrl::OCCRL_ISA {
 
 template <class V>
 OCCRL_INLINE V vsqrt(V v) {
-#ifdef __AVX2__
+#ifdef OCCRL_32_BYTES
   if constexpr (std::is_same_v<V, Vec<float>>) return _mm256_sqrt_ps(v);
 #endif
   for (int lane = 0; lane < kLanes<LaneOf<V>>; ++lane) v[lane] = std::sqrt(v[lane]);

@@ -1,4 +1,4 @@
-// Vectors of the instruction set being compiled for: 32 bytes with AVX2, otherwise 16.
+// Vectors of the instruction set being compiled for: 64 bytes with AVX-512, 32 with AVX2, or 16.
 //
 // They are the compiler's own vector types, so arithmetic, comparisons, `mask ? a : b` and `v[i]`
 // work on them directly. Only what the language lacks is defined here.
@@ -13,6 +13,11 @@
 
 #ifdef __AVX2__
 #include <immintrin.h>
+#ifdef __AVX512F__
+#define OCCRL_64_BYTES
+#else
+#define OCCRL_32_BYTES
+#endif
 #endif
 
 // Instrumenting every inlined copy would take the compiler minutes.
@@ -24,7 +29,9 @@
 
 namespace occrl::OCCRL_ISA {
 
-#ifdef __AVX2__
+#if defined(OCCRL_64_BYTES)
+constexpr int kVectorBytes = 64;
+#elif defined(OCCRL_32_BYTES)
 constexpr int kVectorBytes = 32;
 #else
 constexpr int kVectorBytes = 16;
@@ -78,10 +85,12 @@ OCCRL_INLINE void store(T* address, Vec<T> v) {
 // The first `count` elements and then zeros. Memory beyond them is not touched.
 template <class T>
 OCCRL_INLINE Vec<T> load_first(const T* address, int count) {
-#ifdef __AVX2__
+#ifdef OCCRL_32_BYTES
   const auto wanted = (__m256i)(iota<IntOf<T>>() < count);
   if constexpr (std::is_same_v<T, float>) return _mm256_maskload_ps(address, wanted);
   if constexpr (std::is_same_v<T, double>) return _mm256_maskload_pd(address, wanted);
+#elif defined(OCCRL_64_BYTES)
+  if constexpr (std::is_same_v<T, float>) return _mm512_maskz_loadu_ps((1 << count) - 1, address);
 #endif
   Vec<T> v{};
   for (int lane = 0; lane < kLanes<T>; ++lane) v[lane] = lane < count ? address[lane] : T{};
@@ -91,7 +100,7 @@ OCCRL_INLINE Vec<T> load_first(const T* address, int count) {
 // Both give `b` where either is NaN.
 template <class V>
 OCCRL_INLINE V vmin(V a, V b) {
-#ifdef __AVX2__
+#ifdef OCCRL_32_BYTES
   if constexpr (std::is_same_v<V, Vec<float>>) return _mm256_min_ps(a, b);
   if constexpr (std::is_same_v<V, Vec<double>>) return _mm256_min_pd(a, b);
 #endif
@@ -99,7 +108,7 @@ OCCRL_INLINE V vmin(V a, V b) {
 }
 template <class V>
 OCCRL_INLINE V vmax(V a, V b) {
-#ifdef __AVX2__
+#ifdef OCCRL_32_BYTES
   if constexpr (std::is_same_v<V, Vec<float>>) return _mm256_max_ps(a, b);
   if constexpr (std::is_same_v<V, Vec<double>>) return _mm256_max_pd(a, b);
 #endif
@@ -115,7 +124,7 @@ OCCRL_INLINE V vabs(V v) {
 // Holds in the lanes where either is NaN.
 template <class V>
 OCCRL_INLINE Mask<LaneOf<V>> unordered(V a, V b) {
-#ifdef __AVX2__
+#ifdef OCCRL_32_BYTES
   if constexpr (std::is_same_v<V, Vec<float>>)
     return (Mask<float>)_mm256_cmp_ps(a, b, _CMP_UNORD_Q);
   if constexpr (std::is_same_v<V, Vec<double>>)
@@ -127,7 +136,7 @@ OCCRL_INLINE Mask<LaneOf<V>> unordered(V a, V b) {
 // Holds where a >= b, or either is NaN.
 template <class V>
 OCCRL_INLINE Mask<LaneOf<V>> not_less(V a, V b) {
-#ifdef __AVX2__
+#ifdef OCCRL_32_BYTES
   if constexpr (std::is_same_v<V, Vec<float>>) return (Mask<float>)_mm256_cmp_ps(a, b, _CMP_NLT_UQ);
   if constexpr (std::is_same_v<V, Vec<double>>)
     return (Mask<double>)_mm256_cmp_pd(a, b, _CMP_NLT_UQ);
@@ -152,7 +161,7 @@ OCCRL_INLINE void prefetch_stream(const T* address, int bytes_ahead = 4096) {
 // Bit i is set where lane i of a comparison holds.
 template <class M>
 OCCRL_INLINE uint32_t bits(M mask) {
-#ifdef __AVX2__
+#ifdef OCCRL_32_BYTES
   if constexpr (sizeof(LaneOf<M>) == 4) return _mm256_movemask_ps((__m256)mask);
   if constexpr (sizeof(LaneOf<M>) == 8) return _mm256_movemask_pd((__m256d)mask);
 #endif
@@ -161,13 +170,31 @@ OCCRL_INLINE uint32_t bits(M mask) {
   return set;
 }
 
+#ifdef OCCRL_64_BYTES
+// Lanes of `a` and then `b`, by their indices.
+template <class V>
+OCCRL_INLINE V pick(V a, V b, Mask<LaneOf<V>> lanes) {
+  const auto indices = (__m512i)lanes;
+  if constexpr (sizeof(LaneOf<V>) == 4) {
+    return (V)_mm512_permutex2var_ps((__m512)a, indices, (__m512)b);
+  } else {
+    return (V)_mm512_permutex2var_pd((__m512d)a, indices, (__m512d)b);
+  }
+}
+#endif
+
 // Combines all lanes, and leaves the result in each.
 template <class V, class Combine>
 OCCRL_INLINE V fold(V v, Combine combine) {
-#ifdef __AVX2__
+#ifdef OCCRL_32_BYTES
   v = combine(v, (V)_mm256_permute2f128_ps((__m256)v, (__m256)v, 1));
   v = combine(v, (V)_mm256_permute_ps((__m256)v, 0x4e));
   if constexpr (sizeof(LaneOf<V>) == 4) v = combine(v, (V)_mm256_permute_ps((__m256)v, 0xb1));
+  return v;
+#elif defined(OCCRL_64_BYTES)
+  for (int step = kLanes<LaneOf<V>> / 2; step > 0; step /= 2) {
+    v = combine(v, pick(v, v, iota<IntOf<LaneOf<V>>>() ^ step));
+  }
   return v;
 #else
   if constexpr (sizeof(LaneOf<V>) == 4) {
@@ -196,7 +223,7 @@ template <class V>
 OCCRL_INLINE void transpose(V* v) {
   constexpr int kSide = kLanes<LaneOf<V>>;
   V t[kSide];
-#ifdef __AVX2__
+#ifdef OCCRL_32_BYTES
   if constexpr (kSide == 8) {
     V u[kSide];
     for (int i = 0; i < 8; i += 2) {
@@ -219,11 +246,42 @@ OCCRL_INLINE void transpose(V* v) {
     v[i] = (V)_mm256_permute2f128_ps((__m256)t[i], (__m256)t[i + kSide / 2], 0x20);
     v[i + kSide / 2] = (V)_mm256_permute2f128_ps((__m256)t[i], (__m256)t[i + kSide / 2], 0x31);
   }
+#elif defined(OCCRL_64_BYTES)
+  const auto lanes = iota<IntOf<LaneOf<V>>>(), zipped = (lanes >> 1) + (lanes & 1) * kSide;
+#pragma GCC unroll 4
+  for (int step = 1; step < kSide; step *= 2) {
+#pragma GCC unroll 16
+    for (int i = 0; i < kSide; ++i) {
+      t[i] = pick(v[i / 2], v[(i + kSide) / 2], zipped + i % 2 * kSide / 2);
+    }
+#pragma GCC unroll 16
+    for (int i = 0; i < kSide; ++i) v[i] = t[i];
+  }
 #else
   std::copy(v, v + kSide, t);
   for (int i = 0; i < kSide; ++i) {
     for (int j = 0; j < kSide; ++j) v[i][j] = t[j][i];
   }
+#endif
+}
+
+// Lane i of the result is the sum of `v[i]`, of kLanes vectors. It overwrites them.
+template <class V>
+OCCRL_INLINE V sum_each(V* v) {
+  constexpr int kSide = kLanes<LaneOf<V>>;
+#ifdef OCCRL_64_BYTES
+  const auto even = 2 * iota<IntOf<LaneOf<V>>>();
+#pragma GCC unroll 16
+  for (int i = 0; i < kSide - 1; ++i) {
+    const V a = v[2 * i % kSide], b = v[(2 * i + 1) % kSide];
+    v[i] = pick(a, b, even) + pick(a, b, even + 1);
+  }
+  return v[kSide - 2];
+#else
+  transpose(v);
+#pragma GCC unroll 8
+  for (int i = 1; i < kSide; ++i) v[0] += v[i];
+  return v[0];
 #endif
 }
 

@@ -44,6 +44,11 @@ OCCRL_INLINE void copy_exactly(const T* source, int64_t count, T* target) {
   store(target + last, load(source + last));
 }
 
+template <class T>
+void copy_rows(const Grid<T>& grid, int64_t rows, int64_t width, T* target, int64_t stride) {
+  for (int64_t row = 0; row < rows; ++row) copy_exactly(grid[row], width, target + row * stride);
+}
+
 // The left side of a product. Its elements are broadcast one by one, so any strides will do.
 template <class T>
 struct Scalars {
@@ -85,9 +90,9 @@ void multiply_rows(const Scalars<T>& left, const T* right, T* out, int64_t width
   }
 }
 
-// `left @ right`, where `right` points at a row of a grid that is as wide as `out`.
+// `left @ right`, where the rows of `right` and `out` are `stride` long, in whole vectors.
 template <class T>
-void multiply(Scalars<T> left, const T* right, Into into, Grid<T>& out) {
+void multiply(Scalars<T> left, const T* right, Into into, T* out, int64_t stride) {
   // Twelve sums and their operands fill the sixteen registers of x86.
   constexpr decltype(&multiply_rows<1, 4, T>) kByRows[] = {
       multiply_rows<1, 4, T>, multiply_rows<2, 4, T>, multiply_rows<3, 4, T>,
@@ -95,10 +100,15 @@ void multiply(Scalars<T> left, const T* right, Into into, Grid<T>& out) {
   for (int64_t row = 0; row < left.rows;) {
     const int64_t remaining = left.rows - row;
     const int64_t count = remaining <= 6 ? remaining : remaining <= 9 ? 4 : 6;
-    kByRows[count - 1](left, right, out[row], out.stride, out.stride, into);
+    kByRows[count - 1](left, right, out + row * stride, stride, stride, into);
     left.data += count * left.row_stride;
     row += count;
   }
+}
+
+template <class T>
+void multiply(const Scalars<T>& left, const T* right, Into into, Grid<T>& out) {
+  multiply(left, right, into, out[0], out.stride);
 }
 
 template <class T>

@@ -10,19 +10,8 @@ int64_t value_width(const AttentionInputs& inputs) {
   return inputs.values.value_or(inputs.keys).width;
 }
 
-template <class T>
-void copy_rows(const Grid<T>& grid, int64_t rows, int64_t width, T* target, int64_t stride) {
-  for (int64_t row = 0; row < rows; ++row) copy_exactly(grid[row], width, target + row * stride);
-}
-
-// Adds each row of a tile to one vector, whose lanes `fold_sum` adds up in the end.
-template <class T>
-void add_row_sums(const Grid<T>& tile, int64_t rows, Grid<T>& sums) {
-  for (int64_t row = 0; row < rows; ++row) {
-    Vec<T> sum{};
-    for (int n = 0; n < kTile; n += kLanes<T>) sum += load(tile[row] + n);
-    store(sums[row], load(sums[row]) + sum);
-  }
+Extent extent(const AttentionInputs& inputs) {
+  return {inputs.items, inputs.keys.rows, inputs.threads};
 }
 
 template <class T>
@@ -276,8 +265,8 @@ template <class T>
 void attend_as(const AttentionInputs& inputs, const AttentionQueries& queries,
                const AttentionResults& results, Interrupt& interrupt) {
   const int64_t slots = queries.queries.rows, width = value_width(inputs);
-  Segments<T> segments(inputs, slots * (width + 1));
-  segments.template run<Forward<T>>(interrupt, queries, static_cast<T*>(results.attention));
+  Segments<T> segments(extent(inputs), slots * (width + 1));
+  segments.template run<Forward<T>>(interrupt, inputs, queries, static_cast<T*>(results.attention));
   T *update = static_cast<T*>(results.updates), *totals = static_cast<T*>(results.totals);
   for (int64_t item = 0; item < inputs.items; ++item) {
     const T* sums = segments.sum(item);
@@ -295,8 +284,8 @@ void attend_backward_as(const AttentionInputs& inputs, const AttentionQueries& q
   const int64_t slots = queries.queries.rows, size = slots * inputs.keys.width;
   const int64_t coefficients = inputs.items * 2 * slots * inputs.keys.rows;
   prefer_huge_pages(gradients.coefficients, coefficients * sizeof(T));
-  Segments<T> segments(inputs, size + slots);
-  segments.template run<Backward<T>>(interrupt, queries, results, gradients);
+  Segments<T> segments(extent(inputs), size + slots);
+  segments.template run<Backward<T>>(interrupt, inputs, queries, results, gradients);
   const T scale = static_cast<T>(queries.scale);
   for (int64_t item = 0; item < inputs.items; ++item) {
     const T* sums = segments.sum(item);
@@ -315,8 +304,9 @@ void input_gradient_as(const AttentionInputs& inputs, const std::vector<Gradient
   for (const GradientFactors& pair : factors) rank += pair.coefficients.rows;
   prefer_huge_pages(grad_keys, inputs.items * inputs.keys.rows * inputs.keys.width * sizeof(T));
   const int64_t size = 2 * inputs.norm.width;
-  Segments<T> segments(inputs, size);
-  segments.template run<InputGradient<T>>(interrupt, factors, rank, static_cast<T*>(grad_keys));
+  Segments<T> segments(extent(inputs), size);
+  segments.template run<InputGradient<T>>(interrupt, inputs, factors, rank,
+                                          static_cast<T*>(grad_keys));
   if (inputs.items == 0) return void(std::fill_n(static_cast<T*>(grad_norm), size, T{}));
   std::copy_n(segments.sum(0, inputs.items), size, static_cast<T*>(grad_norm));
 }
@@ -324,8 +314,9 @@ void input_gradient_as(const AttentionInputs& inputs, const std::vector<Gradient
 }  // namespace
 
 void measure_inputs(const AttentionInputs& inputs, Interrupt& interrupt) {
-  if (inputs.wide) return Segments<double>(inputs, 0).run<Measure<double>>(interrupt);
-  Segments<float>(inputs, 0).run<Measure<float>>(interrupt);
+  if (inputs.wide)
+    return Segments<double>(extent(inputs), 0).run<Measure<double>>(interrupt, inputs);
+  Segments<float>(extent(inputs), 0).run<Measure<float>>(interrupt, inputs);
 }
 
 void attend(const AttentionInputs& inputs, const AttentionQueries& queries,

@@ -6,6 +6,11 @@
 
 namespace occrl::OCCRL_ISA {
 
+struct Extent {
+  int64_t items, length;
+  int threads;
+};
+
 // Cuts each item's inputs into segments by their number alone. Each segment leaves `size` partial
 // sums, which are added in order afterwards.
 template <class T>
@@ -13,21 +18,21 @@ class Segments {
   static constexpr int64_t kLength = 32 * kTile;
 
  public:
-  Segments(const AttentionInputs& inputs, int64_t size)
-      : inputs_(inputs),
-        per_item_(std::max<int64_t>((inputs.keys.rows + kLength - 1) / kLength, 1)),
-        partials_(inputs.items * per_item_, size) {}
+  Segments(Extent extent, int64_t size)
+      : extent_(extent),
+        per_item_(std::max<int64_t>((extent.length + kLength - 1) / kLength, 1)),
+        partials_(extent.items * per_item_, size) {}
 
   // Each thread makes one `Worker(arguments...)`, and takes it through segment after segment.
   template <class Worker, class... Arguments>
   void run(Interrupt& interrupt, const Arguments&... arguments) {
-    const int64_t length = inputs_.keys.rows;
+    const int64_t length = extent_.length;
     const int64_t chunk = kLength / std::clamp<int64_t>(length, kTile, kLength);
-    const int64_t count = inputs_.items * per_item_;
+    const int64_t count = extent_.items * per_item_;
     Chunks chunks(count, chunk, interrupt);
-    run_on_torch_threads(count > chunk ? inputs_.threads : 1, interrupt, [&] {
+    run_on_torch_threads(count > chunk ? extent_.threads : 1, interrupt, [&] {
       [[maybe_unused]] const FlushSubnormals flush;
-      Worker worker(inputs_, arguments...);
+      Worker worker(arguments...);
       for (Range range; chunks.next(range);) {
         for (int64_t index = range.begin; index < range.end; ++index) {
           const int64_t item = index / per_item_, first = index % per_item_ * kLength;
@@ -53,7 +58,7 @@ class Segments {
   }
 
  private:
-  const AttentionInputs& inputs_;
+  const Extent extent_;
   const int64_t per_item_;
   Grid<T> partials_;
 };

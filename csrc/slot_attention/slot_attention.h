@@ -79,6 +79,18 @@ OCCRL_DECLARE_KERNEL(void attend_backward(
     const AttentionInputs& inputs, const AttentionQueries& queries, const AttentionResults& results,
     const AttentionGradients& gradients, Interrupt& interrupt))
 
+// A round of Sinkhorn attention, which has no values of its own. `weigh`, [D], gives the logits of
+// the inputs' weights. A slot's attention sums to 1, and so does its total, unless no input is
+// present. The factors have 2S + 1 rows, and `grad_weigh`, [B, D], has each item's part.
+OCCRL_DECLARE_KERNEL(void transport(const AttentionInputs& inputs, const AttentionQueries& queries,
+                                    const void* weigh, const AttentionResults& results,
+                                    Interrupt& interrupt))
+
+OCCRL_DECLARE_KERNEL(void transport_backward(const AttentionInputs& inputs,
+                                             const AttentionQueries& queries, const void* weigh,
+                                             const AttentionGradients& gradients, void* grad_weigh,
+                                             Interrupt& interrupt))
+
 // Sums the products of all the factors, and takes that back through the layer norm. Writes the
 // gradient of the keys, [B, N, D] or null, and those of the weight and bias, [2, norm.width].
 OCCRL_DECLARE_KERNEL(void input_gradient(const AttentionInputs& inputs,

@@ -6,9 +6,9 @@
 
 namespace occrl::OCCRL_ISA {
 
-// Turns logits, [slots, kTile], into attention in place.
+// Turns logits, [slots, kTile], into attention in place, and adds `floor`.
 template <class T>
-void softmax_over_slots(T* logits, int64_t slots, const IntOf<T>* present) {
+void softmax_over_slots(T* logits, int64_t slots, const IntOf<T>* present, T floor = 0) {
   for (int n = 0; n < kTile; n += kLanes<T>) {
     T* cells = logits + n;
     Vec<T> largest = splat(-kInf<T>), sum{};
@@ -21,7 +21,7 @@ void softmax_over_slots(T* logits, int64_t slots, const IntOf<T>* present) {
     const Vec<T> inverse = 1 / sum;
     const Mask<T> is_present = load(present + n) != 0;
     for (int64_t s = 0; s < slots; ++s) {
-      store(cells + s * kTile, is_present ? load(cells + s * kTile) * inverse : Vec<T>{});
+      store(cells + s * kTile, (is_present ? load(cells + s * kTile) * inverse : Vec<T>{}) + floor);
     }
   }
 }

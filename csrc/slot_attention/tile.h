@@ -14,6 +14,16 @@ struct Span {
   int64_t item, first, count;
 };
 
+// Adds each row of a tile to one vector, whose lanes `fold_sum` adds up in the end.
+template <class T>
+void add_row_sums(const Grid<T>& tile, int64_t rows, Grid<T>& sums) {
+  for (int64_t row = 0; row < rows; ++row) {
+    Vec<T> sum{};
+    for (int n = 0; n < kTile; n += kLanes<T>) sum += load(tile[row] + n);
+    store(sums[row], load(sums[row]) + sum);
+  }
+}
+
 template <class T>
 class Tile {
   static constexpr int W = kLanes<T>;
@@ -55,19 +65,22 @@ class Tile {
   }
 
   // Fills `rows` and `columns`, with the layer norm applied if there is one.
-  [[gnu::flatten]] void normalize_and_transpose() {
+  void normalize_and_transpose() { normalize_and_transpose(rows[0]); }
+
+  // The same, with other rows as wide as `rows`.
+  [[gnu::flatten]] void normalize_and_transpose(T* const all_rows) {
     const int64_t stride = rows.stride;
-    T *const all_rows = rows[0], *const all_columns = columns[0];
+    T* const all_columns = columns[0];
     for (int n = 0; n < kTile; n += W) {
       const auto fill = [&](int64_t d, auto value) {
         V block[W];
-#pragma GCC unroll 8
+#pragma GCC unroll 16
         for (int i = 0; i < W; ++i) {
           prefetch(inputs_[n + i] + d, kTile * source_.row_stride * sizeof(T));
           store(all_rows + (n + i) * stride + d, block[i] = value(n + i));
         }
         transpose(block);
-#pragma GCC unroll 8
+#pragma GCC unroll 16
         for (int i = 0; i < W; ++i) store(all_columns + (d + i) * kTile + n, block[i]);
       };
       int64_t d = 0;
@@ -172,13 +185,10 @@ class Tile {
     for (int n = 0; n < kTile; n += W) {
       V sums[W] = {};
       each_normed([&](int64_t d, auto own, auto choose) {
-#pragma GCC unroll 8
+#pragma GCC unroll 16
         for (int i = 0; i < W; ++i) sums[i] += choose(term(n + i, d, own(n + i)), V{});
       });
-      transpose(sums);
-#pragma GCC unroll 8
-      for (int i = 1; i < W; ++i) sums[0] += sums[i];
-      store(means + n, sums[0] / static_cast<T>(norm_.width));
+      store(means + n, sum_each(sums) / static_cast<T>(norm_.width));
     }
   }
 

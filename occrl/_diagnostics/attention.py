@@ -1,4 +1,4 @@
-"""Checks of slot attention, with one shape each, because a GPU compiles its kernels for each."""
+"""Checks of the slot kernels, with one shape each, because a GPU compiles them for each."""
 
 import importlib
 from collections.abc import Iterator
@@ -10,8 +10,14 @@ import torch
 from torch import Tensor
 
 from occrl._diagnostics.checks import Check, FallbackError, Place, require, spy_on
-from occrl.attention import SlotAttention, slot_attention, triton_unsupported_reason
+from occrl.attention import (
+    BroadcastDecoder,
+    SlotAttention,
+    slot_attention,
+    triton_unsupported_reason,
+)
 from occrl.reference import attention as reference
+from occrl.reference.decoder import broadcast_decoder
 
 ON_A_GPU = "Triton"
 AUTOCAST_DTYPE = torch.bfloat16
@@ -73,13 +79,14 @@ def _step(place: Place, autocast: bool) -> None:
     _require_close(actual, expected, autocast)
 
 
-def _module(place: Place, autocast: bool) -> None:
-    module = SlotAttention(_SLOTS, _DIM, iters=2, hidden_dim=_HIDDEN)
+def _module(place: Place, autocast: bool, sinkhorn: bool = False) -> None:
+    options: dict[str, Any] = {"iters": 2, "hidden_dim": _HIDDEN, "sinkhorn": sinkhorn}
+    module = SlotAttention(_SLOTS, _DIM, **options)
     for weight in module.parameters():
         weight.detach().add_(0.05 * torch.randn_like(weight))
     # Near the ReLU's corner, rounding would change a gradient by far more than itself.
     module.get_parameter("mlp.1.bias").detach().copy_(torch.tensor([-3, 3]).repeat(_HIDDEN // 2))
-    textbook = reference.TextbookSlotAttention(_DIM, iters=2, hidden_dim=_HIDDEN).double()
+    textbook = reference.TextbookSlotAttention(_DIM, **options).double()
     textbook.load_state_dict(module.state_dict())
     rows = {"inputs": _LENGTH, "slots": _SLOTS}
     values = {name: torch.randn(_ITEMS, count, _DIM) for name, count in rows.items()}
@@ -88,7 +95,8 @@ def _module(place: Place, autocast: bool) -> None:
     def weights(owner: torch.nn.Module) -> dict[str, Tensor]:
         return {name: x for name, x in owner.named_parameters() if not name.startswith("slots_")}
 
-    passes = "attend", "update_slots", "attend_backward", "update_slots_backward", "input_gradient"
+    own = "transport" if sinkhorn else "attend"
+    passes = own, "update_slots", f"{own}_backward", "update_slots_backward", "input_gradient"
     with _kernels(place, *passes):
         with torch.autocast(place.device.type, AUTOCAST_DTYPE, enabled=autocast):
             slots = module.to(place.device)(**ours)
@@ -97,11 +105,37 @@ def _module(place: Place, autocast: bool) -> None:
     _require_close(actual, expected, autocast)
 
 
+def _decoder(place: Place, autocast: bool) -> None:
+    decoder = BroadcastDecoder(_DIM, 3, _HIDDEN)
+    for name in "from_slot.bias", "layers.0.bias":
+        decoder.get_parameter(name).detach().copy_(torch.tensor([-4, 4]).repeat(_HIDDEN // 2))
+    decoder.get_parameter("layers.0.weight").detach().mul_(0.3)
+    slots = {"slots": torch.randn(_ITEMS, _SLOTS, _DIM)}
+    positions, target = torch.rand(_LENGTH, 2), torch.randn(_ITEMS, 3, _LENGTH)
+    exact = _leaves(slots | dict(decoder.state_dict()), torch.float64)
+    ours = _leaves(slots, place.device) | dict(decoder.to(place.device).named_parameters())
+    names, operands = ("the image", "the masks"), (ours["slots"], positions.to(place.device))
+    with _kernels(place, "decode"):
+        with torch.autocast(place.device.type, AUTOCAST_DTYPE, enabled=autocast):
+            results = dict(zip(names, decoder(*operands), strict=True))
+            results["the error"] = decoder.squared_error(*operands, target.to(place.device))
+        actual = _with_gradients(results, ours)
+    results = dict(zip(names, broadcast_decoder(exact, exact["slots"], positions), strict=True))
+    results["the error"] = (results["the image"] - target).square().mean()
+    _require_close(actual, _with_gradients(results, exact), autocast)
+
+
 def checks(place: Place) -> dict[str, Check]:
     """Each compares the results and every gradient."""
     precisions = {"": False, **({", under autocast": True} if place.is_gpu else {})}
+    kinds: dict[str, Any] = {
+        "slot_attention": _step,
+        "SlotAttention": _module,
+        "SlotAttention, Sinkhorn": partial(_module, sinkhorn=True),
+        "BroadcastDecoder": _decoder,
+    }
     return {
         name + suffix: partial(check, autocast=autocast)
-        for name, check in (("slot_attention", _step), ("SlotAttention", _module))
+        for name, check in kinds.items()
         for suffix, autocast in precisions.items()
     }

@@ -8,7 +8,16 @@ import torch
 from torch import Tensor
 
 from occrl.attention._layout import Layout, matrix_products
-from occrl.attention._problem import Factors, Inputs, Norm, Queries, SlotGradients, Slots
+from occrl.attention._problem import (
+    DecoderArrays,
+    Decoding,
+    Factors,
+    Inputs,
+    Norm,
+    Queries,
+    SlotGradients,
+    Slots,
+)
 from occrl.matching.launching import core
 
 if TYPE_CHECKING:
@@ -56,6 +65,28 @@ def attend_backward(
     )
 
 
+def transport(
+    inputs: Inputs, queries: Queries, updates: Tensor, totals: Tensor, attention: Tensor | None
+) -> None:
+    arrays = queries.weigh, updates, totals, attention
+    core.transport(_inputs(inputs), _queries(queries), *map(_address, arrays))
+
+
+def transport_backward(
+    inputs: Inputs,
+    queries: Queries,
+    grad_updates: Tensor,
+    grad_attention: Tensor | None,
+    grad_queries: Tensor,
+    grad_logit_bias: Tensor | None,
+    grad_weigh: Tensor,
+    factors: Factors | None,
+) -> None:
+    gradients = grad_updates, grad_attention, grad_queries, grad_logit_bias, grad_weigh
+    arrays = queries.weigh, *gradients, *(factors or (None, None))
+    core.transport_backward(_inputs(inputs), _queries(queries), *map(_address, arrays))
+
+
 def input_gradient(
     inputs: Inputs, factors: list[Factors], grad_keys: Tensor | None, grad_norm: Tensor | None
 ) -> None:
@@ -91,6 +122,18 @@ def weight_gradients(at: Layout, tape: Tensor, gradients: Tensor, out: Tensor) -
     ]
     products.append((out.data_ptr(), gradients.data_ptr(), None, at.input_norm, 1))
     core.multiply_tapes(size == 8, products, tape.shape[1], stride, torch.get_num_threads())
+
+
+def decode(decoding: Decoding, arrays: DecoderArrays, dtype: torch.dtype) -> None:
+    items, slots, hidden = decoding.origins.shape
+    core.decode(
+        dtype == torch.float64,
+        (items, slots, len(decoding.positions), decoding.channels, hidden, decoding.layers),
+        tuple(map(_address, decoding[:4])),
+        decoding.bound,
+        tuple(map(_address, arrays)),
+        torch.get_num_threads(),
+    )
 
 
 def _slots(side: Slots) -> AttentionSlots:

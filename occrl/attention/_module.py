@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from occrl.attention._checks import check_mask
 from occrl.attention._layers import is_untouched
 from occrl.attention._projections import CalledProjections, FoldedProjections, Problem, Projections
-from occrl.attention._routing import is_under_autocast
+from occrl.attention._routing import is_under_autocast, sum_dtype
+from occrl.attention._sinkhorn import input_weights
 from occrl.attention._unchanged import bind_if_unchanged
 from occrl.attention._weights import SavedWeights
 
@@ -31,6 +32,8 @@ class SlotAttention(nn.Module):
         bias: give the projections to queries, keys and values a bias.
         implicit: differentiate the last round only, as if the slots had reached a fixed point
             (Chang et al. 2022). The gradient of that round's slots goes straight to the first ones.
+        sinkhorn: attend by a transport plan (Zhang et al. 2023). The layer `weigh` gives each input
+            a weight, and every slot takes an equal share of those. `eps` is then not used.
         fused: False computes in plain torch, which is slower but has derivatives of any order.
     """
 
@@ -44,13 +47,14 @@ class SlotAttention(nn.Module):
         *,
         bias: bool = False,
         implicit: bool = False,
+        sinkhorn: bool = False,
         fused: bool = True,
     ) -> None:
         super().__init__()
         if min(num_slots, dim, iters, hidden_dim) < 1:
             raise ValueError("num_slots, dim, iters and hidden_dim must each be at least 1")
         self.num_slots, self.dim, self.iters, self.eps = num_slots, dim, iters, eps
-        self.implicit, self.fused = implicit, fused
+        self.implicit, self.sinkhorn, self.fused = implicit, sinkhorn, fused
         self.slots_mu = nn.Parameter(torch.zeros(dim))
         self.slots_log_sigma = nn.Parameter(torch.zeros(dim))
         self.norm_inputs = nn.LayerNorm(dim)
@@ -62,6 +66,8 @@ class SlotAttention(nn.Module):
         self.mlp = nn.Sequential(
             nn.LayerNorm(dim), nn.Linear(dim, hidden_dim), nn.ReLU(), nn.Linear(hidden_dim, dim)
         )
+        if sinkhorn:
+            self.weigh = nn.Linear(dim, 1, bias=False)
 
     @classmethod
     def from_state_dict(
@@ -77,20 +83,19 @@ class SlotAttention(nn.Module):
     ) -> Self:
         """Build a module from a copy of saved weights, in their dtype and on their device.
 
-        The weights give `dim`, `hidden_dim` and `bias`. They do not record the constructor's other
-        arguments, so pass those that they were trained with.
+        The weights give `dim`, `hidden_dim`, `bias` and `sinkhorn`. They do not record the
+        constructor's other arguments, so pass those that they were trained with.
 
         Args:
             state: a state dict of this class, or of lucidrains' `slot_attention.SlotAttention`.
             prefix: where the module is in a larger model's state dict, such as `"encoder.slots."`.
         """
         saved = SavedWeights(state, prefix)
-        dim, hidden_dim, bias = saved.sizes()
+        dim, hidden_dim, bias, sinkhorn = saved.sizes()
+        options = {"bias": bias, "implicit": implicit, "sinkhorn": sinkhorn, "fused": fused}
         # The initial weights are overwritten, and drawing them should not move the caller's seed.
         with torch.random.fork_rng(devices=[]), torch.device("cpu"):
-            module = cls(
-                num_slots, dim, iters, eps, hidden_dim, bias=bias, implicit=implicit, fused=fused
-            )
+            module = cls(num_slots, dim, iters, eps, hidden_dim, **options)
         weights = saved.renamed(module.state_dict())
         module.to(saved.device, saved.dtype).load_state_dict(weights)
         return module
@@ -115,7 +120,8 @@ class SlotAttention(nn.Module):
             num_slots: how many to draw, in place of the constructor's number.
             slots: where to start, `[B, S, dim]`; drawn at random by default.
             mask: `[B, N]`, True where an input is present.
-            return_attention: also return the last round's attention, `[B, S, N]`.
+            return_attention: also return the last round's attention, `[B, S, N]`. It sums to 1
+                over the slots or, with `sinkhorn`, over the inputs.
 
         Returns:
             The slots, `[B, S, dim]`.
@@ -181,7 +187,11 @@ class SlotAttention(nn.Module):
         normalized = self.norm_inputs(inputs)
         features = self._features(normalized)
         appended = features.shape[2] - normalized.shape[2]
-        problem = Problem(features, appended, mask, self.dim**-0.5, self.eps, self.fused)
+        weights = None
+        if self.sinkhorn:
+            logits = self.weigh(normalized).transpose(1, 2)
+            weights = input_weights(logits.to(sum_dtype(logits.dtype)), mask)
+        problem = Problem(features, appended, mask, self.dim**-0.5, self.eps, self.fused, weights)
         if is_untouched(self.to_k, nn.Linear) and is_untouched(self.to_v, nn.Linear):
             return FoldedProjections(problem, self.to_k, self.to_v)
         return CalledProjections(problem, self.to_k, self.to_v)

@@ -7,6 +7,11 @@ from torch import Tensor
 
 from occrl.attention._layout import Layout
 
+SCALINGS = 3
+"""How often Sinkhorn attention scales its rows and columns."""
+TRACE = 1e-6
+"""What every slot keeps of every input there, so that one which has lost them all is refilled."""
+
 
 class Norm(NamedTuple):
     """A layer norm of the keys. Its tensors are contiguous."""
@@ -37,6 +42,8 @@ class Queries(NamedTuple):
     eps: float
     logit_bias: Tensor | None
     """`[B, S]`, added to each slot's scaled logits."""
+    weigh: Tensor | None = None
+    """`[D]`, for Sinkhorn attention. Its product with an input is the logit of its weight."""
 
 
 class Factors(NamedTuple):
@@ -48,13 +55,13 @@ class Factors(NamedTuple):
     """`[B, rank, D]`."""
 
 
-def empty_factors(inputs: Inputs, slots: int, dtype: torch.dtype) -> Factors:
-    """The first `slots` rows of each factor belong to the keys, and the rest to the values."""
+def empty_factors(inputs: Inputs, rank: int, dtype: torch.dtype) -> Factors:
+    """S rows of each factor belong to the keys, then any one to `weigh`, and S to the values."""
     items, length, width = inputs.keys.shape
     widest = width if inputs.values is None else max(width, inputs.values.shape[2])
     return Factors(
-        inputs.keys.new_empty((items, 2 * slots, length), dtype=dtype),
-        inputs.keys.new_empty((items, 2 * slots, widest), dtype=dtype),
+        inputs.keys.new_empty((items, rank, length), dtype=dtype),
+        inputs.keys.new_empty((items, rank, widest), dtype=dtype),
     )
 
 
@@ -84,3 +91,29 @@ class SlotGradients(NamedTuple):
     grad_logit_bias: Tensor | None
     gradients: Tensor
     """The tape of gradients."""
+
+
+class Decoding(NamedTuple):
+    """It is `Decoding` in csrc/decoder/decoder.h."""
+
+    origins: Tensor
+    weights: Tensor
+    positions: Tensor
+    background: Tensor | None
+    channels: int
+    layers: int
+    bound: float
+
+
+class DecoderArrays(NamedTuple):
+    """What one pass of the decoder reads and writes, as in that header."""
+
+    image: Tensor | None = None
+    masks: Tensor | None = None
+    target: Tensor | None = None
+    error: Tensor | None = None
+    grad_image: Tensor | None = None
+    grad_masks: Tensor | None = None
+    grad_origins: Tensor | None = None
+    grad_weights: Tensor | None = None
+    grad_background: Tensor | None = None

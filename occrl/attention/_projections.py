@@ -9,6 +9,7 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor, nn
 
+from occrl.attention import _plain
 from occrl.attention._op import attend, cast_and_attend
 from occrl.attention._routing import as_rows, read_dtype, result_dtype
 
@@ -27,6 +28,8 @@ class Problem(NamedTuple):
     scale: float
     eps: float
     fused: bool
+    weights: Tensor | None
+    """`[B, 1, N]`: what Sinkhorn attention shares out."""
 
 
 class FoldedProjections:
@@ -52,7 +55,10 @@ class FoldedProjections:
         logit_bias = None if bias is None else queries[..., : len(bias)] @ bias * problem.scale
         queries = _on_own_channels(lambda q: q @ self._key_weight, queries, problem.appended)
         operands = queries, features, features, problem.mask
-        means, attention = attend(*operands, 1.0, problem.eps, maps, problem.fused, logit_bias)
+        if problem.weights is None:
+            means, attention = attend(*operands, 1.0, problem.eps, maps, problem.fused, logit_bias)
+        else:
+            means, attention = _plain.attend(*operands, 1.0, 0.0, logit_bias, problem.weights)
         updates = self._to_v(means.to(self._to_v.weight.dtype))
         if self._is_empty is not None:
             updates = updates.masked_fill(self._is_empty, 0)
@@ -71,7 +77,10 @@ class CalledProjections:
         problem = self._problem
         queries = _on_own_channels(lambda q: q * problem.scale, queries, problem.appended)
         operands = queries, self._keys, self._values, problem.mask
-        return cast_and_attend(*operands, 1.0, problem.eps, maps, problem.fused)
+        if problem.weights is None:
+            return cast_and_attend(*operands, 1.0, problem.eps, maps, problem.fused)
+        updates, attention = _plain.attend(*operands, 1.0, 0.0, None, problem.weights)
+        return updates.to(result_dtype(*operands[:3])), attention
 
 
 def _on_own_channels(layer: Callable[[Tensor], Tensor], x: Tensor, appended: int) -> Tensor:

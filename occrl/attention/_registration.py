@@ -40,7 +40,8 @@ def _check_backward(grads: tuple[Any, ...]) -> None:
     else:
         return
     raise RuntimeError(
-        f"fused slot attention {problem}, pass fused=False to slot_attention or SlotAttention"
+        f"a fused kernel {problem}, pass fused=False to slot_attention, SlotAttention or "
+        "BroadcastDecoder"
     )
 
 

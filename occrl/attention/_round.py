@@ -98,7 +98,8 @@ def _gradients(
     """Those of `q`, `k`, `v` and `logit_bias`. One that is not wanted is undefined."""
     grad_q, grad_k, grad_v, grad_bias = _empty_gradients(wants_k, wants_v, q, k, v)
     backend, inputs, slots = backend_for(k), _inputs(k, v, mask), q.shape[1]
-    factors = empty_factors(inputs, slots, factor_dtype(k.dtype)) if wants_k or wants_v else None
+    wanted = wants_k or wants_v
+    factors = empty_factors(inputs, 2 * slots, factor_dtype(k.dtype)) if wanted else None
     backend.attend_backward(
         inputs,
         Queries(dense(q, k.dtype), scale, eps, dense(logit_bias, totals.dtype)),

@@ -39,7 +39,7 @@ def triton_unsupported_reason(device: torch.device) -> str:
 
 @cache
 def _warn_once(cause: str) -> None:
-    message = f"slot attention uses plain torch on this GPU, as with fused=False: {cause}"
+    message = f"occrl.attention uses plain torch on this GPU, as with fused=False: {cause}"
     warnings.warn(message, RuntimeWarning, stacklevel=2)
 
 
@@ -63,16 +63,21 @@ def backend_for(keys: Tensor) -> Any:
 
 def is_fusable(slots: int, k: Tensor, v: Tensor) -> bool:
     """Whether a kernel takes this problem. Otherwise it is left to plain torch."""
-    if min(slots, k.numel(), v.numel()) == 0 or _needs_torchs_own_ops():
+    if min(slots, k.numel(), v.numel()) == 0:
         return False
-    if not takes_triton(k.device):
-        return k.is_cpu
-    return (
-        k.dtype in TRITON_DTYPES
-        and slots <= TRITON_MAX_SLOTS
-        and max(k.shape[2], v.shape[2]) <= TRITON_MAX_WIDTH
-        and _has_triton(k.device)
-    )
+    if takes_triton(k.device) and (
+        k.dtype not in TRITON_DTYPES
+        or slots > TRITON_MAX_SLOTS
+        or max(k.shape[2], v.shape[2]) > TRITON_MAX_WIDTH
+    ):
+        return False
+    return has_kernels(k.device)
+
+
+def has_kernels(device: torch.device) -> bool:
+    if _needs_torchs_own_ops():
+        return False
+    return _has_triton(device) if takes_triton(device) else device.type == "cpu"
 
 
 def is_in_forward_mode() -> bool:

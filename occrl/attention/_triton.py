@@ -7,10 +7,18 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from occrl.attention import _triton_decoder, _triton_sinkhorn, _triton_slots
 from occrl.attention import _triton_kernels as kernels
-from occrl.attention import _triton_slots
 from occrl.attention._layout import BLOCK
-from occrl.attention._problem import Factors, Inputs, Queries, SlotGradients, Slots
+from occrl.attention._problem import (
+    DecoderArrays,
+    Decoding,
+    Factors,
+    Inputs,
+    Queries,
+    SlotGradients,
+    Slots,
+)
 
 # Enough for several on each multiprocessor of the largest GPUs. It is a constant so that the order
 # of the sums depends on the shapes alone.
@@ -126,6 +134,96 @@ def attend_backward(
         torch.sum(bias_partials, dim=1, out=grad_logit_bias)
 
 
+def transport(
+    inputs: Inputs, queries: Queries, updates: Tensor, totals: Tensor, attention: Tensor | None
+) -> None:
+    cells, slots = _scores(inputs, queries, None, None), updates.shape[1]
+    shares = torch.empty_like(cells[:, :slots], memory_format=torch.contiguous_format)
+    _launch_on_cells(_triton_sinkhorn.plan, cells, slots, attention=shares, totals=totals)
+    torch.sum(_weighted_sums(inputs, queries, shares, slots), dim=1, out=updates)
+    if attention is not None:
+        attention.copy_(shares)
+
+
+def transport_backward(
+    inputs: Inputs,
+    queries: Queries,
+    grad_updates: Tensor,
+    grad_attention: Tensor | None,
+    grad_queries: Tensor,
+    grad_logit_bias: Tensor | None,
+    grad_weigh: Tensor,
+    factors: Factors | None,
+) -> None:
+    cells, slots = _scores(inputs, queries, grad_updates, grad_attention), grad_queries.shape[1]
+    coefficients = factors.coefficients if factors else torch.empty_like(cells)
+    results = {"coefficients": coefficients, "grad_logit_bias": grad_logit_bias}
+    _launch_on_cells(_triton_sinkhorn.plan_backward, cells, slots, **results)
+    sums = _weighted_sums(inputs, queries, coefficients, slots + 1).sum(dim=1)
+    torch.mul(sums[:, :slots], queries.scale, out=grad_queries)
+    grad_weigh.copy_(sums[:, slots])
+    if factors and queries.weigh is not None:
+        scaled, weigh = queries.queries.float() * queries.scale, queries.weigh
+        rows = [scaled, weigh.expand(len(scaled), 1, -1), grad_updates]
+        factors.directions.copy_(torch.cat(rows, dim=1))
+
+
+def _scores(
+    inputs: Inputs, queries: Queries, grad_updates: Tensor | None, grad_attention: Tensor | None
+) -> Tensor:
+    grid, arguments = _sinkhorn_arguments(inputs, queries)
+    slots = queries.queries.shape[1]
+    rows = slots + 1 + slots * (grad_updates is not None)
+    cells = inputs.keys.new_empty(grid[0], rows, arguments["length"], dtype=torch.float32)
+    _launch(
+        _triton_sinkhorn.scores,
+        grid,
+        cells.device,
+        queries=queries.queries,
+        logit_bias=queries.logit_bias,
+        weigh=queries.weigh,
+        grad_updates=grad_updates,
+        grad_maps=grad_attention,
+        cells=cells,
+        scale=queries.scale,
+        SLOTS=slots,
+        ROWS=rows,
+        SLOT_BLOCK=_block(slots),
+        **arguments,
+    )
+    return cells
+
+
+def _launch_on_cells(kernel: Any, cells: Tensor, slots: int, **arguments: Any) -> None:
+    (items, rows, length), block = cells.shape, triton.next_power_of_2(slots)
+    sizes = {"SLOTS": slots, "ROWS": rows, "BLOCK": block, "TILE": min(256, 1024 // block)}
+    _launch(kernel, (items,), cells.device, cells=cells, length=length, **sizes, **arguments)
+
+
+def _weighted_sums(inputs: Inputs, queries: Queries, weights: Tensor, count: int) -> Tensor:
+    """Returns each program's part, `[B, parts, count, D]`."""
+    grid, arguments = _sinkhorn_arguments(inputs, queries)
+    partials = weights.new_empty(*grid, count, arguments["WIDTH"], dtype=torch.float32)
+    _launch(
+        _triton_sinkhorn.weighted_sums,
+        grid,
+        weights.device,
+        weights=weights,
+        partial_sums=partials,
+        COUNT=count,
+        ROWS=weights.shape[1],
+        BLOCK=_block(count),
+        **arguments,
+    )
+    return partials
+
+
+def _sinkhorn_arguments(inputs: Inputs, queries: Queries) -> tuple[tuple[int, int], dict[str, Any]]:
+    grid, arguments = _round_arguments(inputs, queries)
+    names = "keys mask length span WIDTH TILE CHUNK OPERAND PRECISION num_warps num_stages"
+    return grid, {name: arguments[name] for name in names.split()}
+
+
 def input_gradient(
     inputs: Inputs, factors: list[Factors], grad_keys: Tensor | None, grad_norm: Tensor | None
 ) -> None:
@@ -207,6 +305,58 @@ def _launch_on_slots(kernel: Any, side: Slots, **arguments: Any) -> None:
     )
 
 
+def decode(decoding: Decoding, arrays: DecoderArrays, dtype: torch.dtype) -> None:
+    origins, weights, positions, background, channels, layers, bound = decoding
+    (items, slots, hidden), length = origins.shape, len(positions)
+    operand, precision = _ARITHMETIC[dtype]
+    tile = 64 if hidden <= 32 or dtype == torch.bfloat16 else 32
+    span = _span(items, length, tile)
+    grid, tiles = (items, triton.cdiv(length, span)), triton.cdiv(length, tile)
+    # Each result, the shape of the programs' parts of it, and the dimension that holds the parts.
+    sums = {
+        "partial_errors": (arrays.error, (grid[0] * grid[1],), 0),
+        "partial_origins": (arrays.grad_origins, (items, tiles, slots, hidden), 1),
+        "partial_weights": (arrays.grad_weights, (grid[0] * grid[1], len(weights)), 0),
+        "partial_background": (arrays.grad_background, (*grid, channels), 1),
+    }
+    partials = {
+        name: x if x is None else x.new_empty(shape) for name, (x, shape, _) in sums.items()
+    }
+    _launch(
+        _triton_decoder.decode,
+        grid,
+        origins.device,
+        origins=origins,
+        weights=weights,
+        positions=positions,
+        background=background,
+        image=arrays.image,
+        masks=arrays.masks,
+        target=arrays.target,
+        grad_image=arrays.grad_image,
+        grad_masks=arrays.grad_masks,
+        **partials,
+        slots=slots,
+        length=length,
+        span=span,
+        weight_count=len(weights),
+        factor=1 / (items * channels * length),
+        bound=bound or None,
+        HIDDEN=hidden,
+        LAYERS=layers,
+        CHANNELS=channels,
+        BLOCK=_block(hidden),
+        TILE=tile,
+        OPERAND=operand,
+        PRECISION=precision,
+        num_warps=4 if hidden <= 32 else 8,
+        num_stages=1,
+    )
+    for (result, _, dim), parts in zip(sums.values(), partials.values(), strict=True):
+        if parts is not None:
+            torch.sum(parts, dim=dim, out=result)
+
+
 def _launch(kernel: Any, grid: tuple[int, ...], device: torch.device, **arguments: Any) -> None:
     """Triton launches on the current device, whichever the tensors are on."""
     with torch.cuda.device(device if device.type == "cuda" else -1):
@@ -215,6 +365,11 @@ def _launch(kernel: Any, grid: tuple[int, ...], device: torch.device, **argument
 
 def _block(size: int) -> int:
     return max(16, triton.next_power_of_2(size))
+
+
+def _span(items: int, length: int, tile: int) -> int:
+    """How many of an item's inputs a program takes."""
+    return tile * triton.cdiv(triton.cdiv(length, tile), triton.cdiv(_PROGRAMS, items))
 
 
 def _gradient_tiling(dtype: torch.dtype, width: int) -> dict[str, int]:
@@ -257,8 +412,7 @@ def _round_arguments(inputs: Inputs, queries: Queries) -> tuple[tuple[int, int],
     (items, length, width), value_width = keys.shape, values.shape[2]
     slots = queries.queries.shape[1]
     tiling = _round_tiling(keys.dtype, slots, [width] + [value_width] * (values is not keys))
-    tiles = triton.cdiv(length, tiling["TILE"])
-    span = tiling["TILE"] * triton.cdiv(tiles, triton.cdiv(_PROGRAMS, items))
+    span = _span(items, length, tiling["TILE"])
     return (items, triton.cdiv(length, span)), {
         "queries": queries.queries,
         "logit_bias": queries.logit_bias,

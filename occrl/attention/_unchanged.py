@@ -67,6 +67,14 @@ def bind_if_unchanged(
     if shapes != weight_shapes(module.dim, hidden_dim) or not hidden_dim or min(norm_eps) <= 0:
         return None
 
+    if module.sinkhorn:
+        weigh = module.weigh
+        if not is_untouched(weigh, nn.Linear):
+            return None
+        if weigh.weight.shape != (1, module.dim) or weigh.bias is not None:
+            return None
+        weights.append(weigh.weight)
+
     # Under autocast, torch's GRU gives the lower precision on a GPU, but not on the CPU.
     result_dtype = lower if lower and not inputs.is_cpu else slots.dtype
     new_slots, attention, *_ = bind_slots(
@@ -76,6 +84,6 @@ def bind_if_unchanged(
         *(mask, maps, module.iters, hidden_dim),
         *(read_dtype(lower or dtype, device) for dtype in (inputs.dtype, own_dtype)),
         1 if module.implicit else module.iters,
-        *(to_k.bias is not None, float(module.eps), norm_eps),
+        *(to_k.bias is not None, float(module.eps), norm_eps, module.sinkhorn),
     )
     return new_slots.to(result_dtype), attention.to(result_dtype) if maps else attention

@@ -28,6 +28,7 @@ class Sizes(NamedTuple):
     dim: int
     hidden_dim: int
     bias: bool
+    sinkhorn: bool
 
 
 class SavedWeights:
@@ -51,6 +52,7 @@ class SavedWeights:
             dim=max((1, *self._state["slots_mu"].shape[-1:])),
             hidden_dim=max((1, *first_layer.shape[:1])),
             bias=any(f"to_{role}.bias" in self._state for role in "qkv"),
+            sinkhorn="weigh.weight" in self._state,
         )
 
     @property

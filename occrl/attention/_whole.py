@@ -110,11 +110,12 @@ def _forward(
     biased: bool,
     eps: float,
     norm_eps: Sequence[float],
+    sinkhorn: bool = False,
 ) -> Results:
     """Binds slots to the inputs `x`.
 
     Args:
-        weights: all of them, end to end, as `Layout` has them.
+        weights: all of them, end to end, as `Layout` has them, and then any `weigh`.
         input_dtype: what products with the inputs take as operands.
         slot_dtype: what products with the weights take.
         tracked: how many of the last rounds are differentiated.
@@ -124,7 +125,7 @@ def _forward(
     at = layout_for(start.shape[2], hidden_dim)
     check_operands(start, x, x, mask)
     if (
-        (weights.shape, weights.device) != ((at.weight_count,), x.device)
+        (weights.shape, weights.device) != ((at.weight_count + sinkhorn * at.dim,), x.device)
         or not 1 <= tracked <= rounds
         or any(read_dtype(d, x.device) != d for d in (x.dtype, input_dtype, slot_dtype))
         or not sum_dtype(x.dtype) == sum_dtype(input_dtype) == sum_dtype(slot_dtype)
@@ -139,13 +140,13 @@ def _forward(
     backend = backend_for(x)
     backend.prepare(inputs)
     slots.copy_(start)
+    weigh = side.weights[at.weight_count :] if sinkhorn else None
+    attend = backend.transport if sinkhorn else backend.attend
     for index in range(rounds):
         backend.update_slots(side, index, slots, means, queries, logit_bias)
-        own = Queries(queries[index], side.scale, eps, logit_bias[index] if biased else None)
+        own = Queries(queries[index], side.scale, eps, logit_bias[index] if biased else None, weigh)
         is_last = index == rounds - 1
-        backend.attend(
-            inputs, own, means[index], totals[index], attention if maps and is_last else None
-        )
+        attend(inputs, own, means[index], totals[index], attention if maps and is_last else None)
     backend.update_slots(side, rounds, slots, means, queries, logit_bias)
     return results
 
@@ -187,9 +188,10 @@ def _gradients(
     biased: bool,
     eps: float,
     norm_eps: Sequence[float],
+    sinkhorn: bool = False,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Those of `x`, of the first slots and of the weights. One that is not wanted is undefined."""
-    rounds, _, slots, dim = queries.shape
+    rounds, items, slots, dim = queries.shape
     at, first = layout_for(dim, hidden_dim), rounds - tracked
     # A hook on saved tensors may have laid their values out anew.
     tape = as_rows(tape, tape.dtype)
@@ -207,17 +209,19 @@ def _gradients(
     flow = SlotGradients(grad, grad_means, grad_queries, grad_bias, gradients)
 
     factors: list[Factors] = []
+    weigh = side.weights[at.weight_count :] if sinkhorn else None
+    grad_weigh = grad.new_empty(tracked * sinkhorn, items, dim)
     for index in reversed(range(first, rounds)):
         backend.update_slots_backward(side, index + 1, first, flow)
         if wants_x or wants_weights:
-            factors.append(empty_factors(inputs, slots, factor_dtype(queries.dtype)))
-        backend.attend_backward(
-            inputs,
-            Queries(queries[index], side.scale, eps, logit_bias[index] if biased else None),
-            *(means[index], totals[index], grad_means),
-            grad_attention if index == rounds - 1 else None,
-            *(grad_queries, grad_bias, factors[-1] if factors else None),
-        )
+            factors.append(empty_factors(inputs, 2 * slots + sinkhorn, factor_dtype(queries.dtype)))
+        own = Queries(queries[index], side.scale, eps, logit_bias[index] if biased else None, weigh)
+        flows = grad_means, grad_attention if index == rounds - 1 else None, grad_queries, grad_bias
+        last = factors[-1] if factors else None
+        if sinkhorn:
+            backend.transport_backward(inputs, own, *flows, grad_weigh[index - first], last)
+        else:
+            backend.attend_backward(inputs, own, means[index], totals[index], *flows, last)
     backend.update_slots_backward(side, first, first, flow)
 
     if factors:
@@ -230,6 +234,8 @@ def _gradients(
             _cpu.weight_gradients(at, tape, gradients, grad_weights)
         else:
             weight_gradients(at, tape, gradients, side.matrices.dtype, grad_weights)
+        if sinkhorn:
+            torch.sum(grad_weigh, dim=(0, 1), out=grad_weights[at.weight_count :])
     return grad_x, grad, grad_weights
 
 
@@ -253,7 +259,7 @@ def _backward(ctx: Any, grad_slots: Any, grad_attention: Any, *_: Any) -> tuple[
         *(wants_x, wants_weights, *saved, *ctx.settings),
     )
     kept = [gradient if keep else None for gradient, keep in zip(gradients, wanted, strict=True)]
-    return *kept, *[None] * 10
+    return *kept, *[None] * (len(ctx.needs_input_grad) - 3)
 
 
 bind_slots = differentiable("_bind_slots", _forward, _empty_results, _save, _backward)

@@ -4,7 +4,6 @@ from occrl.experiments import (
     _factor_transfer,
     _factor_views,
     _object_figures,
-    _object_plain,
     _object_tables,
     _object_variants,
     _reduced,
@@ -12,7 +11,7 @@ from occrl.experiments import (
 from occrl.experiments._experiment import Experiment
 
 EXPERIMENTS: dict[str, Experiment] = {
-    "balls-plain": _object_plain.PLAIN,
+    "balls-plain": _object_variants.PLAIN,
     "table1": _object_tables.TABLE_1,
     "table2": _object_tables.TABLE_2,
     "figure1": _object_figures.FIGURE_1,

@@ -1,7 +1,7 @@
 """What an experiment is: the runs that it needs, and what it makes of them."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -59,12 +59,32 @@ class Experiment:
         plan: from `--data`, if given, to the runs under keys of the experiment's choosing.
         present: from the finished runs, under the same keys, to the results.
         quick: from a run to the overrides that make it take seconds.
+        seeds: how often to repeat each run unless asked otherwise; `present` then gets them under
+            `(key, seed)`. With 0, the plan chooses its own seeds.
     """
 
     title: str
     plan: Callable[[Path | None], Mapping[Any, Run]]
     present: Callable[[Mapping[Any, Trained]], Results]
     quick: Callable[[Run], Mapping[str, Any]]
+    seeds: int = 0
+
+    def runs(self, data: Path | None = None, seeds: int | None = None) -> dict[Any, Run]:
+        """Return the plan, with a run for each seed."""
+        plan = self.plan(data)
+        if not self.seeds:
+            if seeds is not None:
+                raise ValueError(
+                    "this experiment chooses its own seeds, so it takes no number of them"
+                )
+            return dict(plan)
+        if seeds is not None and seeds < 1:
+            raise ValueError(f"seeds must be at least 1, got {seeds}")
+        return {
+            (key, seed): replace(run, seed=seed)
+            for seed in range(seeds or self.seeds)
+            for key, run in plan.items()
+        }
 
 
 def markdown_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

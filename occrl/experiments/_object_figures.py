@@ -1,28 +1,38 @@
 """Vector encoders against set encoders: figure 1 of Mansouri et al., and their d offsets."""
 
 from collections.abc import Mapping, Sequence
+from statistics import fmean
 from typing import Any
 
 import numpy as np
 
 from occrl.data import Mechanisms, SceneConfig
-from occrl.experiments._experiment import Results, Run, Trained, markdown_table
-from occrl.experiments._object_runs import convnet, cost, experiment, figure, slots
-from occrl.objects import OBJECTS, published
+from occrl.experiments._experiment import Results, Run, markdown_table
+from occrl.experiments._object_runs import (
+    SUCCESS,
+    Seeds,
+    convnet,
+    experiment,
+    figure,
+    scores,
+    slots,
+    verdicts,
+)
+from occrl.objects import OBJECTS
 from occrl.report import BLUE, GREY, panels, to_png
 from occrl.training import Stream, stream
 
 _NAMES = ("ld", "mcc")
 _STYLES = ((BLUE, "o"), ("#2a9d6f", "s"), ("#d1620f", "^"), ("#9b3fa8", "v"))
 
-Curves = Mapping[str, Mapping[int, Mapping[str, float]]]
-"""Scores by the curve's label and the position along it."""
+Curves = Mapping[str, Mapping[int, Mapping[str, Sequence[float]]]]
+"""Each seed's scores, by the curve's label and the position along it."""
 
 
-def _curves(trained: Mapping[Any, Trained]) -> Curves:
-    curves: dict[str, dict[int, dict[str, float]]] = {}
-    for (label, position), run in trained.items():
-        curves.setdefault(label, {})[position] = {name: run.metrics[name] for name in _NAMES}
+def _curves(seeds: Seeds) -> Curves:
+    curves: dict[str, dict[int, dict[str, list[float]]]] = {}
+    for (label, position), runs in seeds.items():
+        curves.setdefault(label, {})[position] = {name: scores(runs, name) for name in _NAMES}
     return curves
 
 
@@ -33,7 +43,9 @@ def _plot(curves: Curves, axis: str, guides: Mapping[str, tuple[str, Sequence[fl
     for panel, name in zip(axes.flat, _NAMES, strict=True):
         for index, (label, curve) in enumerate(curves.items()):
             colour, marker = _STYLES[index]
-            heights = [scores[name] for scores in curve.values()]
+            each = np.array([found[name] for found in curve.values()])
+            heights = each.mean(axis=1)
+            panel.vlines(list(curve), each.min(axis=1), each.max(axis=1), color=colour)
             panel.plot(
                 list(curve), heights, marker=marker, ms=10 - 2 * index, color=colour, label=label
             )
@@ -78,31 +90,30 @@ def _correlation_with_mean(objects: int) -> float:
     return float(np.corrcoef(positions.ravel(), means.ravel())[0, 1])
 
 
-def _present_ceiling(trained: Mapping[Any, Trained]) -> Results:
-    curves, counts = _curves(trained), np.array(OBJECTS)
+def _present_ceiling(seeds: Seeds) -> Results:
+    curves, counts = _curves(seeds), np.array(OBJECTS)
     guides = {"ld": ("1/k", list(1 / counts)), "mcc": ("1/√k", list(counts**-0.5))}
     rows = [
-        [label]
-        + [
-            f"{figure(curves[label][k][name])} ({published(kind, k, identical)[name]:.2f})"
-            for name in _NAMES
-            for k in OBJECTS
-        ]
-        for label, (kind, identical) in _CEILING.items()
+        [label, *(figure(curve[k][name]) for name in _NAMES for k in OBJECTS)]
+        for label, curve in curves.items()
     ]
-    rows.append(
-        ["Ceiling: 1/k and 1/√k", *(figure(each) for name in _NAMES for each in guides[name][1])]
-    )
+    rows.append(["1/k and 1/√k", *(figure([x]) for name in _NAMES for x in guides[name][1])])
     best = np.array([_correlation_with_mean(k) for k in OBJECTS])
-    rows.append(["The objects' mean, on these scenes", *map(figure, [*best**2, *best])])
+    rows.append(["The objects' mean, on these scenes", *(figure([x]) for x in [*best**2, *best])])
     header = ["Score, objects", *(f"{name.upper()}, {k}" for name in _NAMES for k in OBJECTS)]
+    blind = [curves[label] for label, (kind, _) in _CEILING.items() if kind == "non-injective"]
+    claims = {
+        f"Where objects have no order, a ConvNet's {name.upper()} is at most 1/k.": all(
+            fmean(curve[k][name]) <= 1 / k for curve in blind for k in OBJECTS
+        )
+        for name in _NAMES
+    }
     text = (
-        "The paper's figures are in brackets. If an image does not tell which object is which, the "
-        "best guess at each of k independent objects is their mean, which has an R² of 1/k and a "
-        "correlation of 1/√k. Objects that may not overlap are not independent, which lowers "
-        "both. One seed each."
+        "If an image does not tell which object is which, the best guess at each of k independent "
+        "objects is their mean, which has an R² of 1/k and a correlation of 1/√k. Objects that may "
+        "not overlap are not independent, which lowers both."
     )
-    markdown = "\n\n".join([markdown_table(header, rows), text, cost(trained)])
+    markdown = "\n\n".join([markdown_table(header, rows), verdicts(claims), text])
     return Results(curves, markdown, {"ceiling": _plot(curves, "objects, k", guides)})
 
 
@@ -122,21 +133,30 @@ def _offset_runs() -> dict[tuple[str, int], Run]:
     }
 
 
-def _present_offsets(trained: Mapping[Any, Trained]) -> Results:
-    curves = _curves(trained)
+def _present_offsets(seeds: Seeds) -> Results:
+    curves = _curves(seeds)
     rows = [
-        [label, size, *(figure(scores[name]) for name in _NAMES)]
+        [label, size, *(figure(found[name]) for name in _NAMES)]
         for label, curve in curves.items()
-        for size, scores in curve.items()
+        for size, found in curve.items()
     ]
+    learns = {key: fmean(scores(runs, "mcc")) >= SUCCESS for key, runs in seeds.items()}
+    claims = {
+        f"With d offsets, the method reaches an MCC of {SUCCESS}.": all(
+            holds for (label, _), holds in learns.items() if label.startswith("Object")
+        ),
+        "A ConvNet reaches that with k·d offsets, and not with d.": (
+            learns["ConvNet, injective", 6] and not learns["ConvNet, injective", 2]
+        ),
+    }
     text = (
         "Three objects with two properties each, so d = 2 and k·d = 6. In each pair one object "
         "changes, by an offset of 0.15 to 0.2 from a fixed pool. In injective scenes each offset "
         "belongs to one object: with two, only the red disc ever moves, yet all three are scored. "
-        "The paper argues this claim and gives no figures for it. One seed each."
+        "The paper argues this claim and gives no figures for it."
     )
     table = markdown_table(["Encoder and scenes", "Offsets", "LD", "MCC"], rows)
-    markdown = "\n\n".join([table, text, cost(trained)])
+    markdown = "\n\n".join([table, verdicts(claims), text])
     return Results(curves, markdown, {"scores": _plot(curves, "offsets in the pool", {})})
 
 

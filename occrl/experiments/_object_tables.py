@@ -1,78 +1,93 @@
 """Tables 1 and 2 of Mansouri et al."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from functools import partial
 from statistics import fmean
-from typing import Any
 
-from occrl.experiments._experiment import Experiment, Results, Run, Trained, markdown_table
-from occrl.experiments._object_runs import convnet, cost, experiment, figure, slots
+from occrl.experiments._experiment import Experiment, Results, Run, markdown_table
+from occrl.experiments._object_runs import (
+    SUCCESS,
+    Seeds,
+    convnet,
+    experiment,
+    figure,
+    scores,
+    slots,
+    verdicts,
+)
 from occrl.objects import OBJECTS, published
 
-_SEEDS = (0, 1, 2)
 _COLUMNS = [(name, objects) for name in ("ld", "mcc") for objects in OBJECTS]
+_OURS, _REGRESSION = "Object-centric", "Slot attention + LR"
 _LEGEND = (
-    "The paper's figures are in brackets. Scores are pooled over objects, with slots aligned by "
-    "their masks, unless a row says otherwise; the ConvNet's are flattened. The method has three "
-    "seeds and each baseline one."
+    "Scores are pooled over objects, with slots aligned by their masks, unless a row says "
+    "otherwise. The ConvNet's are flattened."
 )
 
-Scores = Callable[[str, int], float]
-"""A row: from "ld" or "mcc" and the number of objects to a score."""
 
-
-def _plan(identical: bool) -> dict[tuple[str, int, int], Run]:
-    scenes = {count: {"scene.objects": count, "scene.identical": identical} for count in OBJECTS}
-    runs = {("ours", k, seed): slots(scenes[k], seed) for seed in _SEEDS for k in OBJECTS}
-    for objects, scene in scenes.items():
-        runs["reconstruction", objects, 0] = slots({**scene, "loss.latent_weight": 0})
-        runs["non-injective", objects, 0] = convnet(scene, injective=False)
+def _plan(identical: bool) -> dict[tuple[str, int], Run]:
+    runs = {}
+    for objects in OBJECTS:
+        scene = {"scene.objects": objects, "scene.identical": identical}
+        runs["ours", objects] = slots(scene)
+        runs["reconstruction", objects] = slots({**scene, "loss.latent_weight": 0})
+        runs["non-injective", objects] = convnet(scene, injective=False)
         if not identical:
-            runs["injective", objects, 0] = convnet(scene, injective=True)
+            runs["injective", objects] = convnet(scene, injective=True)
     return runs
 
 
-def _rows(trained: Mapping[Any, Trained], identical: bool) -> Iterator[tuple[str, str, Scores]]:
-    """Yield each row's label, the paper's row to set beside it, if any, and its scores."""
+def _rows(seeds: Seeds, identical: bool) -> Iterator[tuple[str, str, list[list[float]]]]:
+    """Yield each row's label, the paper's row to set below it, if any, and each column's scores."""
 
-    def read(kind: str, *path: str, suffix: str = "", over: Any = fmean) -> Scores:
-        def scores(name: str, objects: int) -> float:
-            found = [run.metrics for key, run in trained.items() if key[:2] == (kind, objects)]
-            for key in (*path, name + suffix):
-                found = [each[key] for each in found]
-            return over(found)
+    def read(kind: str, *path: str, suffix: str = "") -> list[list[float]]:
+        return [scores(seeds[kind, k], *path, name + suffix) for name, k in _COLUMNS]
 
-        return scores
-
-    yield "**Object-centric**, mean", "ours", read("ours")
-    yield "Object-centric, worst seed", "", read("ours", over=min)
-    yield "Object-centric, flattened", "", read("ours", suffix="_flattened")
-    yield "Object-centric, aligned by double matching", "", read("ours", "double_matching")
+    yield _OURS, "ours", read("ours")
+    yield f"{_OURS}, aligned by double matching", "", read("ours", "double_matching")
     yield "Floor: untrained", "", read("ours", "untrained")
-    yield "Floor: latent loss off", "", read("reconstruction")
     for name in ("rp", "pc", "lr"):
-        scores = read("reconstruction", "projections", "aligned", name)
-        yield f"Slot attention + {name.upper()}", "", scores
-    for name in ("rp", "pc", "lr"):
-        scores = read("reconstruction", "projections", "unaligned", name, suffix="_flattened")
-        yield f"Slot attention + {name.upper()}, unaligned and flattened", name, scores
+        label, path = f"Slot attention + {name.upper()}", ("reconstruction", "projections")
+        yield label, "", read(*path, "aligned", name)
+        unaligned = read(*path, "unaligned", name, suffix="_flattened")
+        yield f"{label}, unaligned and flattened", name, unaligned
     for kind in ("non-injective",) if identical else ("injective", "non-injective"):
         yield f"ConvNet, {kind}", kind, read(kind)
 
 
-def _present(trained: Mapping[Any, Trained], identical: bool) -> Results:
-    values: dict[str, dict[str, Any]] = {}
-    rows = []
-    for label, counterpart, scores in _rows(trained, identical):
-        cells, row = [label], values.setdefault(label.replace("*", ""), {})
-        for name, objects in _COLUMNS:
-            ours = scores(name, objects)
-            paper = published(counterpart, objects, identical).get(name)
-            row[f"{name}_{objects}"] = {"measured": ours, "published": paper}
-            cells.append(figure(ours) + ("" if paper is None else f" ({paper:.2f})"))
-        rows.append(cells)
+def _claims(means: dict[str, list[float]], identical: bool) -> dict[str, bool]:
+    ours, paper = means[_OURS], [published("ours", k, identical)[name] for name, k in _COLUMNS]
+
+    def far_below(label: str) -> bool:
+        return all(x < own - 0.1 for x, own in zip(means[label], ours, strict=True))
+
+    claims = {
+        "The method reaches the paper's scores in every column.": all(
+            own >= theirs for own, theirs in zip(ours, paper, strict=True)
+        ),
+        "A regression on the slots of plain slot attention is over 0.1 behind it.": far_below(
+            _REGRESSION
+        ),
+        "So is a ConvNet on scenes that are not injective.": far_below("ConvNet, non-injective"),
+    }
+    if not identical:
+        claim = f"A ConvNet on injective scenes scores {SUCCESS} or more."
+        claims[claim] = min(means["ConvNet, injective"]) >= SUCCESS
+    return claims
+
+
+def _present(seeds: Seeds, identical: bool) -> Results:
+    values, means, rows = {}, {}, []
+    for label, counterpart, cells in _rows(seeds, identical):
+        values[label] = {f"{name}_{k}": x for (name, k), x in zip(_COLUMNS, cells, strict=True)}
+        means[label] = list(map(fmean, cells))
+        rows.append([label, *map(figure, cells)])
+        if counterpart:
+            paper = (published(counterpart, k, identical)[name] for name, k in _COLUMNS)
+            rows.append(["*The paper*", *(f"*{each:.2f}*" for each in paper)])
     header = ["Score, objects", *(f"{name.upper()}, {objects}" for name, objects in _COLUMNS)]
-    return Results(values, "\n\n".join([markdown_table(header, rows), _LEGEND, cost(trained)]))
+    parts = markdown_table(header, rows), verdicts(_claims(means, identical)), _LEGEND
+    return Results(values, "\n\n".join(parts))
 
 
 def _table(title: str, identical: bool) -> Experiment:

@@ -1,84 +1,117 @@
-"""The object-centric method under other matchers, without our additions, and on harder scenes."""
+"""The object-centric method with the printed objective, other matchers, and other scenes."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
+from statistics import fmean
+from typing import Any, TypeAlias
 
-from occrl.experiments._experiment import Experiment, Results, Run, Trained, markdown_table
-from occrl.experiments._object_runs import SCORING, cost, experiment, figure, slots, slots_picture
-from occrl.objects import WITHOUT_ADDITIONS
+from occrl.experiments._experiment import Experiment, Results, Run, markdown_table
+from occrl.experiments._object_runs import (
+    SUCCESS,
+    Seeds,
+    experiment,
+    figure,
+    scores,
+    slots,
+    slots_picture,
+    verdicts,
+)
+from occrl.objects import published
 
-_SCORES = {"mcc": "MCC", "ld": "LD", "foreground_ari": "Foreground ARI"}
+_SCORES = {"mcc": "MCC", "ld": "LD", "mask_iou": "Mask IoU"}
 
-
-def _present(trained: Mapping[str, Trained], text: str, pictured: Mapping[str, str]) -> Results:
-    values, rows = {}, []
-    for label, run in trained.items():
-        scores = {name: run.metrics[name] for name in _SCORES}
-        floor = run.metrics["untrained"]["mcc"]
-        properties = {name: each["mcc"] for name, each in run.metrics["properties"].items()}
-        values[label] = {**scores, "untrained_mcc": floor, "mcc_by_property": properties}
-        rows.append([label, *map(figure, [*scores.values(), floor]), f"{run.cpu_seconds:.0f}"])
-    parts = [markdown_table(["", *_SCORES.values(), "Untrained MCC", "CPU s"], rows), text]
-    for label, each in values.items():
-        if len(each["mcc_by_property"]) > 2:
-            listed = (f"{name} {figure(mcc)}" for name, mcc in each["mcc_by_property"].items())
-            parts.append(f"{label}, MCC by property: {', '.join(listed)}.")
-    figures = {name: slots_picture(trained[label]) for name, label in pictured.items()}
-    return Results(values, "\n\n".join([*parts, cost(trained)]), figures)
+_Claims: TypeAlias = Mapping[str, Callable[[Mapping[str, Any]], bool]]
+"""Each is judged from the rows' mean scores, by label and then by name."""
 
 
-def _list(title: str, plan: Mapping[str, Run], text: str, **pictured: str) -> Experiment:
-    return experiment(title, plan, partial(_present, text=text, pictured=pictured))
+def _present(seeds: Seeds, text: str, claims: _Claims, pictured: Mapping[str, str]) -> Results:
+    values, rows, more = {}, [], []
+    for label, runs in seeds.items():
+        found = {name: scores(runs, name) for name in _SCORES}
+        found["untrained_mcc"] = scores(runs, "untrained", "mcc")
+        seconds = fmean(run.cpu_seconds for run in runs)
+        rows.append([label, *map(figure, found.values()), f"{seconds:.0f}"])
+        names = runs[0].metrics["properties"]
+        values[label] = found | {name: scores(runs, "properties", name, "mcc") for name in names}
+        if len(names) > 2:
+            listed = ", ".join(f"{name} {figure(values[label][name])}" for name in names)
+            more.append(f"By property, the MCC is {listed}.")
+    means = {label: {name: fmean(x) for name, x in each.items()} for label, each in values.items()}
+    table = markdown_table(["", *_SCORES.values(), "Untrained MCC", "CPU s"], rows)
+    judged = verdicts({claim: holds(means) for claim, holds in claims.items()})
+    figures = {name: slots_picture(seeds[label][0]) for name, label in pictured.items()}
+    return Results(values, "\n\n".join([table, judged, *more, text]), figures)
 
 
-def _matcher_runs() -> dict[str, Run]:
-    identical = {"scene.identical": True, "train.steps": 500, "train.validate_every": 0}
-    large = {**identical, "scene.min_offset": 0.2, "scene.max_offset": 0.5}
-    scenes: dict[str, Mapping[str, Any]] = {
-        "Small moves": identical,
-        "Large moves": large,
-        "Large moves, no slot cue": {**large, "loss.slot_cue": 0},
-    }
-    plan = {
-        f"{label}, {matcher}": slots({**scene, "loss.matcher": matcher})
-        for label, scene in scenes.items()
-        for matcher in ("hungarian", "lp", "exact")
-    }
-    for key, off in WITHOUT_ADDITIONS.items():
-        plan[f"Small moves, exact, `{key}={str(off).lower()}`"] = slots({**identical, key: off})
-    bare = {**identical, **WITHOUT_ADDITIONS, "loss.matcher": "lp"}
-    return plan | {"Small moves, lp, every addition off": slots(bare)}
+def _list(
+    title: str, plan: Mapping[str, Run], text: str, claims: _Claims, **pictured: str
+) -> Experiment:
+    return experiment(title, plan, partial(_present, text=text, claims=claims, pictured=pictured))
 
 
+_PAPER = published("ours", 3, False)
+PLAIN = _list(
+    "The objective as printed, and with our additions",
+    {f"`{preset}`": slots({}, preset) for preset in ("balls-plain", "balls", "balls-seeded")},
+    "Three discs of different colours.",
+    {
+        f"The printed objective reaches MCC {_PAPER['mcc']} and LD {_PAPER['ld']}.": lambda means: (
+            all(means["`balls-plain`"][name] >= score for name, score in _PAPER.items())
+        )
+    },
+    slots="`balls`",
+)
+
+_LARGE = {"scene.identical": True, "scene.min_offset": 0.2, "scene.max_offset": 0.5}
+_MATCHERS = {
+    "hungarian": "Hungarian matching",
+    "lp": "The relaxed LP",
+    "exact": "Its exact solution",
+}
 MATCHERS = _list(
-    "Matchers, and each addition switched off",
-    _matcher_runs(),
-    "Three identical discs. Small moves are 0.05 to 0.2 of the image, and large ones 0.2 to 0.5. "
-    "Every run has 500 steps and one seed. The paper gives no such figures.",
+    "The three matchers, on large moves of identical objects",
+    {label: slots({**_LARGE, "loss.matcher": name}) for name, label in _MATCHERS.items()},
+    "Three identical discs move by 0.2 to 0.5 of the image. The paper gives no such figures.",
+    {
+        "Double matching does better here than Hungarian matching, by over 0.01 of MCC.": (
+            lambda means: (
+                means[_MATCHERS["lp"]]["mcc"] > means[_MATCHERS["hungarian"]]["mcc"] + 0.01
+            )
+        )
+    },
 )
 
 _SPARSE = {"scene.moved": 1, "loss.matcher": "minimum"}
+_KNOWN, _SIGN = "Offset known", "Only its coordinate and sign known"
 SPARSE = _list(
     "One sparse perturbation",
+    {_KNOWN: slots(_SPARSE), _SIGN: slots({**_SPARSE, "loss.sign_only": True})},
+    "One of three discs moves, and the matching is a minimum over pairs of slots. The paper "
+    "describes this case and gives no figures for it.",
     {
-        "Offset known": slots(_SPARSE),
-        "Only its coordinate and sign known": slots({**_SPARSE, "loss.sign_only": True}),
+        f"One known offset a pair gives an MCC of {SUCCESS} or more.": (
+            lambda means: means[_KNOWN]["mcc"] >= SUCCESS
+        ),
+        "So do its coordinate and sign alone.": lambda means: means[_SIGN]["mcc"] >= SUCCESS,
     },
-    "One of three discs moves, and the matching is a minimum over pairs of slots. One seed each. "
-    "The paper describes this case and gives no figures for it.",
 )
 
+_SHAPES = "x, y, colour and shape"
 SCENES = _list(
-    "Harder scenes",
+    "Four properties, and harder scenes",
     {
-        "Shapes": Run("shapes", SCORING),
+        _SHAPES: slots({}, "shapes"),
         "The authors' radius, 0.04": slots({"scene.radius": 0.04, "scene.gap": 0.12}),
         "Six objects": slots({"scene.objects": 6}),
         "Occlusion": slots({"scene.objects": 4, "scene.radius": 0.12, "scene.occlusion": True}),
     },
-    "Three objects of radius 0.08 unless a row says otherwise. Shapes is the `shapes` preset. "
-    "Occlusion has four discs of radius 0.12. One seed each. The paper gives no such figures.",
-    shapes="Shapes",
+    "The first row is the preset `shapes`. The others have three discs of radius 0.08 unless they "
+    "say otherwise, and Occlusion has four of radius 0.12. The paper gives no such figures.",
+    {
+        f"Each of {_SHAPES} is learned, with a correlation of {SUCCESS} or more.": lambda means: (
+            min(means[_SHAPES][name] for name in ("x", "y", "colour", "shape")) >= SUCCESS
+        )
+    },
+    shapes=_SHAPES,
     occlusion="Occlusion",
 )

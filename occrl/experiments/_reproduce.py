@@ -23,7 +23,12 @@ _QUICK_NOTE = "**Quick mode.** These runs are far too short for their scores to 
 
 
 def reproduce(
-    name: str, out: PathLike, *, quick: bool = False, data: PathLike | None = None
+    name: str,
+    out: PathLike,
+    *,
+    quick: bool = False,
+    data: PathLike | None = None,
+    seeds: int | None = None,
 ) -> Path:
     """Carry out one of the papers' experiments, and return the path of its Markdown page.
 
@@ -36,13 +41,14 @@ def reproduce(
         out: the folder for results and runs.
         quick: shorten every run to check the pipeline. The files are then named `<name>-quick`.
         data: for experiments that read data.
+        seeds: how many to train, counted from 0, for the first paper's experiments; 3 by default.
     """
     if name not in EXPERIMENTS:
         raise ValueError(f"'{name}' is not an experiment; choose from {', '.join(EXPERIMENTS)}")
     if int(os.environ.get("WORLD_SIZE", 1)) > 1:
         raise ValueError("reproduce trains in one process; start it without torchrun")
     experiment, out = EXPERIMENTS[name], Path(out).expanduser()
-    plan = dict(experiment.plan(None if data is None else Path(data).expanduser()))
+    plan = experiment.runs(None if data is None else Path(data).expanduser(), seeds)
     for key, run in plan.items():
         overrides = flatten(run.overrides) | flatten(experiment.quick(run) if quick else {})
         plan[key] = _without_idle(dataclasses.replace(run, overrides=overrides))

@@ -19,7 +19,7 @@ from occrl.objects.slots._config import LossConfig, ModelConfig, ObjectsConfig, 
 from occrl.objects.slots._initialisers import Cues
 from occrl.objects.slots._method import SlotMethod
 from occrl.objects.slots._network import ObjectNetwork
-from occrl.objects.slots._presets import SLOT_PRESETS, WITHOUT_ADDITIONS
+from occrl.objects.slots._presets import SLOT_PRESETS
 from occrl.training import Method, RunConfig
 
 PRESETS: dict[type[Method], Mapping[str, RunConfig]] = {

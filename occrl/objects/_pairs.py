@@ -113,7 +113,8 @@ class OwnPairs:
     def filled(self, config: Any, objects: int) -> Any:
         """Return a configuration with what it left to the data, if it has slots for `objects`."""
         slots = config.model.slots or self.data.offsets.shape[1] + 1
-        if slots < objects + (config.loss.foreground_weight > 0):
+        flat = getattr(config.model, "decoder", "") == "broadcast"
+        if slots < objects + (flat or config.loss.foreground_weight > 0):
             raise ValueError(
                 f"{slots} slots are too few for {objects} objects and the background; set "
                 f"model.slots={objects + 1}"

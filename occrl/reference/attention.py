@@ -31,6 +31,16 @@ def slot_attention(
     return torch.stack(updates), torch.stack(maps)
 
 
+def sinkhorn_attention(logits: Tensor, weight_logits: Tensor) -> Tensor:
+    """The attention `[B, S, N]` for those logits, and the inputs' `[B, N]`. Its rows sum to 1."""
+    weights = torch.softmax(weight_logits, dim=1)[:, None]
+    plan = (torch.softmax(logits, dim=1) + 1e-6) * weights
+    for _ in range(3):
+        plan = plan / plan.sum(dim=2, keepdim=True)
+        plan = plan * (weights / plan.sum(dim=1, keepdim=True))
+    return plan / plan.sum(dim=2, keepdim=True)
+
+
 class TextbookSlotAttention(nn.Module):
     """Algorithm 1, line by line. It loads the state dict of `occrl.attention.SlotAttention`."""
 
@@ -42,6 +52,7 @@ class TextbookSlotAttention(nn.Module):
         hidden_dim: int = 128,
         *,
         bias: bool = False,
+        sinkhorn: bool = False,
     ) -> None:
         super().__init__()
         self.dim, self.iters, self.eps = dim, iters, eps
@@ -52,6 +63,9 @@ class TextbookSlotAttention(nn.Module):
         self.mlp = nn.Sequential(
             nn.LayerNorm(dim), nn.Linear(dim, hidden_dim), nn.ReLU(), nn.Linear(hidden_dim, dim)
         )
+        self.sinkhorn = sinkhorn
+        if sinkhorn:
+            self.weigh = nn.Linear(dim, 1, bias=False)
 
     def forward(self, inputs: Tensor, slots: Tensor) -> tuple[Tensor, Tensor]:
         """The slots `[B, S, dim]`, and the last round's attention `[B, S, N]`."""
@@ -59,8 +73,11 @@ class TextbookSlotAttention(nn.Module):
         k, v = self.to_k(inputs), self.to_v(inputs)
         for _ in range(self.iters):
             q = self.to_q(self.norm_slots(slots)) * self.dim**-0.5
-            attention = torch.softmax(q @ k.mT, dim=1)
-            weights = attention + self.eps
+            if self.sinkhorn:
+                weights = attention = sinkhorn_attention(q @ k.mT, self.weigh(inputs)[..., 0])
+            else:
+                attention = torch.softmax(q @ k.mT, dim=1)
+                weights = attention + self.eps
             updates = (weights / weights.sum(dim=2, keepdim=True)) @ v
             slots = self.gru(updates.flatten(0, 1), slots.flatten(0, 1)).view(slots.shape)
             slots = slots + self.mlp(slots)

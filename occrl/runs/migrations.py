@@ -27,6 +27,7 @@ _ADDED = {
     "model.bounded_colours": False,
     "model.encoder": "",
     "model.encoder_revision": "",
+    "model.head_gain": 1.0,
     "model.implicit": False,
     "model.sinkhorn": False,
     "model.smallest_map": 8,

@@ -130,11 +130,13 @@ class Stepper:
                 flat = self.fabric.strategy.all_reduce(flat, reduce_op="mean")
             norm = flat[:-1].norm().double()
             finite = (norm + flat[-1]).isfinite()
-            if self.config.clip_norm > 0:
-                flat *= (torch.full_like(norm, self.config.clip_norm) / norm).clamp(max=1).float()
-            parts = flat[:-1].split([each.numel() for each in gradients])
-            for gradient, part in zip(gradients, parts, strict=True):
-                gradient.copy_(part.view_as(gradient))
+            if self.fabric.world_size > 1:
+                parts = flat[:-1].split([each.numel() for each in gradients])
+                for gradient, part in zip(gradients, parts, strict=True):
+                    gradient.copy_(part.view_as(gradient))
+            if self.config.clip_norm > 0 and gradients:
+                factor = (torch.full_like(norm, self.config.clip_norm) / norm).clamp(max=1)
+                torch._foreach_mul_(gradients, factor.float())
             optimizer.step()
         # Autocast keeps half-precision copies of the weights, which are now stale.
         torch.clear_autocast_cache()

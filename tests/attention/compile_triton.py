@@ -16,7 +16,7 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from occrl.attention import SlotAttention, _routing, slot_attention
+from occrl.attention import BroadcastDecoder, SlotAttention, _routing, slot_attention
 
 # A block's limit on sm_86 and sm_89, which have the least of the GPUs that take these kernels.
 SHARED_BYTES = 99 * 1024
@@ -32,12 +32,15 @@ class Case(NamedTuple):
     value_width: int | None = None  # None stands for the module, whose keys are its values
     length: int = 1024
     autocast: bool = False
-    everything: bool = False  # a mask, the attention, and biases
+    everything: bool = False  # a mask, the attention and biases, or a background
     may_spill: bool = True
+    sinkhorn: bool = False
+    layers: int = 0  # of a decoder, which is then what is compiled
 
     def __str__(self):
         kind = f"function, {self.width} and {self.value_width}" if self.value_width else None
-        notes = [name for name in ("autocast", "everything") if getattr(self, name)]
+        kind = f"decoder, {self.layers} × {self.width}" if self.layers else kind
+        notes = [name for name in ("autocast", "everything", "sinkhorn") if getattr(self, name)]
         return ", ".join([kind or f"module, {self.width}", f"{self.slots} slots", *notes])
 
 
@@ -48,8 +51,14 @@ CASES = [
     Case(BFLOAT16, 11, 256, length=1369, autocast=True),
     Case(FLOAT16, 3, 13, length=1001, everything=True),
     Case(FLOAT32, 32, 256, 256, everything=True),
+    Case(FLOAT32, 3, 32, sinkhorn=True, may_spill=False),
+    Case(BFLOAT16, 32, 256, sinkhorn=True, everything=True),
+    Case(FLOAT32, 3, 32, layers=2),
+    Case(BFLOAT16, 7, 64, layers=3, everything=True),
     # Triton compiles an integer argument of 1 in as a constant.
     Case(FLOAT16, 1, 1, length=1),
+    Case(FLOAT16, 1, 1, length=1, sinkhorn=True),
+    Case(FLOAT16, 1, 1, length=1, layers=1),
 ]
 EVERY_WIDTH = [
     case
@@ -59,6 +68,8 @@ EVERY_WIDTH = [
         Case(dtype, 16, width, width, everything=True),
         Case(dtype, 32, width, everything=True),
         Case(dtype, 32, width, width, everything=True),
+        Case(dtype, 32, width, everything=True, sinkhorn=True),
+        *[Case(dtype, 7, width, everything=True, layers=3)] * (width <= 64),
     )
 ]
 
@@ -89,11 +100,20 @@ def run_both_ways(case):
     mask = torch.empty(2, case.length, dtype=torch.bool) if case.everything else None
     options = {"mask": mask, "return_attention": case.everything}
     with torch.autocast("cpu", case.dtype) if case.autocast else contextlib.nullcontext():
-        if case.value_width:
+        if case.layers:
+            decoder = BroadcastDecoder(8, 3, case.width, case.layers, bound=case.everything or None)
+            decoder.to(dtype)
+            operands = empty(case.slots, 8), torch.empty(case.length, 2)
+            flat = {"background": empty(3) if case.everything else None}
+            error = decoder.squared_error(*operands, empty(3, case.length).detach(), **flat)
+            results = error, *decoder(*operands, **flat)
+        elif case.value_width:
             values = empty(case.length, case.value_width)
             results = slot_attention(empty(case.slots, case.width), keys, values, **options)
         else:
-            module = SlotAttention(case.slots, case.width, bias=case.everything)
+            module = SlotAttention(
+                case.slots, case.width, bias=case.everything, sinkhorn=case.sinkhorn
+            )
             results = module.to(dtype)(keys, **options)
     sum(result.sum() for result in results).backward()
 
@@ -132,7 +152,8 @@ def main(cases):
         usages.clear()
         run_both_ways(case)
         where = f"sm_{capability} | {case} | {case.dtype}"
-        if not {"forward", "backward"} <= {usage.kernel for usage in usages}:
+        expected = "decode" if case.layers else "plan_backward" if case.sinkhorn else "backward"
+        if expected not in {usage.kernel for usage in usages}:
             failures.append(f"{where}: ptxas gave no report")
         for usage in usages:
             print(f"| {where} | {' | '.join(map(str, usage))} |", flush=True)

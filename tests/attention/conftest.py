@@ -16,6 +16,16 @@ class Backend(NamedTuple):
     def randn(self, *shape):
         return torch.randn(shape).to(self.device, self.dtype).requires_grad_()
 
+    def with_gradients(self, results, leaves):
+        """Adds the gradients of a fixed random sum of the results. Both map names to tensors."""
+        generator = torch.Generator().manual_seed(1)
+        loss = sum(
+            (x.cpu().double() * torch.randint(-8, 9, x.shape, generator=generator) / 8).sum()
+            for x in results.values()
+        )
+        gradients = torch.autograd.grad(loss, list(leaves.values()), materialize_grads=True)
+        return results | {f"d {name}": x for name, x in zip(leaves, gradients, strict=True)}
+
     def assert_close(self, actual, expected, slack=1):
         """Both map names to tensors."""
         assert actual.keys() == expected.keys()
@@ -35,6 +45,24 @@ def _seed():
 @pytest.fixture(params=["float32", "float64"])
 def cpp(request, isa):
     return Backend("cpu", getattr(torch, request.param))
+
+
+@pytest.fixture(params=["float32", "float64"])
+def wide_cpp(request, wide_isa):
+    return Backend("cpu", getattr(torch, request.param))
+
+
+@pytest.fixture
+def on_threads():
+    """Calls a function on a number of threads."""
+
+    def call(threads, function):
+        torch.set_num_threads(threads)
+        return function()
+
+    before = torch.get_num_threads()
+    yield call
+    torch.set_num_threads(before)
 
 
 @pytest.fixture(params=["float32", "float16", "bfloat16"])

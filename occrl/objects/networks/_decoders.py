@@ -39,8 +39,8 @@ class SpatialPrior(nn.Module):
         return logits
 
 
-class BroadcastDecoder(nn.Module):
-    """An MLP of a slot and a position, which is run on the wanted pixels alone."""
+class MlpDecoder(nn.Module):
+    """An MLP of a slot and a position. It gives each slot's logits, for a prior to add to."""
 
     def __init__(self, width: int, channels: int, hidden: int, layers: int) -> None:
         super().__init__()
@@ -67,7 +67,7 @@ class BroadcastDecoder(nn.Module):
         return self.from_position.expand(-1, constant.shape[1], -1), constant
 
 
-class CentredDecoder(BroadcastDecoder):
+class CentredDecoder(MlpDecoder):
     """Measures positions from each slot's own centre, so that one shape serves everywhere."""
 
     def _first_layer(self, slots: Tensor, prior: SpatialPrior) -> tuple[Tensor, Tensor]:

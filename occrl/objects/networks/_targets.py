@@ -46,9 +46,12 @@ class Target(nn.Module, ABC):
     def _origin(self) -> Tensor:
         return torch.full_like(self.background, 0.5) if self.on_grey else self.background
 
-    def normalise(self, maps: Tensor) -> Tensor:
-        """Return the encoder's input, `[B, channels, side, side]`."""
-        return (maps - self._origin) * self.gain
+    def normalise(
+        self, maps: Tensor, rows: Index = slice(None), columns: Index = slice(None)
+    ) -> Tensor:
+        """Return some rows and columns of the maps as the encoder and the decoder have them."""
+        origin = select_pixels(self._origin, rows, columns)
+        return (select_pixels(maps, rows, columns) - origin).mul_(self.gain)
 
     def restore(self, decoded: Tensor, rows: Index, columns: Index) -> Tensor:
         """Return the rows and columns that the decoder gave, in the maps' own units."""

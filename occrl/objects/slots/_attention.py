@@ -37,8 +37,8 @@ class Locality(SpatialPrior):
 class PlacedSlotAttention(SlotAttention):
     """Slot attention as published, with a `SpatialPrior` that prefers no place."""
 
-    def __init__(self, slots: int, width: int, iterations: int) -> None:
-        super().__init__(slots, width, iterations, hidden_dim=2 * width)
+    def __init__(self, slots: int, width: int, iterations: int, sinkhorn: bool = False) -> None:
+        super().__init__(slots, width, iterations, hidden_dim=2 * width, sinkhorn=sinkhorn)
         self.locality = SpatialPrior()
 
 

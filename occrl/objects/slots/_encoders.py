@@ -5,6 +5,9 @@ from torch import nn
 
 from occrl.objects.networks._layers import keeping_variance
 
+# Edges must outweigh the position that is added to each token.
+_EDGE_GAIN = 8.0
+
 
 def patch_encoder(channels: int, patch: int, hidden: int, width: int, depth: int) -> nn.Module:
     """Return a convolution that makes each patch a token, and `depth` 3 × 3 ones after it."""
@@ -13,6 +16,17 @@ def patch_encoder(channels: int, patch: int, hidden: int, width: int, depth: int
         layers += [nn.Conv2d(inputs, width, 3, padding=1), nn.ReLU(True)]
     # Channels last is both the faster layout for convolutions and the one that tokens need.
     return nn.Sequential(*layers).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+@torch.no_grad()
+def start_on_edges(encoder: nn.Module) -> nn.Module:
+    """Initialise a `patch_encoder` so that it gives zero wherever the image is flat."""
+    layers = [each for each in encoder.modules() if isinstance(each, nn.Conv2d)]
+    for layer in layers:
+        keeping_variance(layer)
+    first = layers[0].weight
+    first.sub_(first.mean(dim=(2, 3), keepdim=True)).mul_(_EDGE_GAIN)
+    return encoder
 
 
 @torch.no_grad()

@@ -2,11 +2,12 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.optim import Adam, Optimizer
 
 from occrl.data import ScenePairs, load_pairs
 from occrl.io import InMemory
@@ -29,6 +30,8 @@ Loss: TypeAlias = Callable[[Slots, ScenePairs], Tensor]
 
 # The contrast, after the gain, at which a pixel is as likely background as not.
 _FAINT = 0.05
+# At the full rate, the encoder drops some colours before the slots have learned to share them out.
+_ENCODER_RATE = 0.3
 
 
 class SlotMethod(LearningFromOffsets):
@@ -58,6 +61,21 @@ class SlotMethod(LearningFromOffsets):
             super().__init__(*_own_pairs(config, given, scoring), network)
         self._more_losses = dict(losses or {})
 
+    @property
+    def module(self) -> ObjectNetwork:
+        return cast(ObjectNetwork, self.model.module)
+
+    def optimizers(self) -> Mapping[str, Optimizer]:
+        if self.config.model.encoder != "edges":
+            return super().optimizers()
+        rate, slow = self.config.train.learning_rate, list(self.module.encoder.parameters())
+        rest = [x for x in self.module.parameters() if not any(x is each for each in slow)]
+        groups = [
+            {"params": [each for each in part if each.requires_grad], "lr": share * rate}
+            for part, share in ((rest, 1), (slow, _ENCODER_RATE))
+        ]
+        return {"model": Adam(groups, rate, (0.9, 0.99), fused=True)}
+
     def eager_reason(self, device: torch.device) -> str:
         if self._more_losses:
             return "the step has a loss of your own"
@@ -78,20 +96,20 @@ class SlotMethod(LearningFromOffsets):
         return losses
 
     def losses(self, sampled: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        network, pairs, grid = self.model.module, self.pairs.show(sampled), grid_of(sampled)
+        network, pairs, grid = self.module, self.pairs.show(sampled), grid_of(sampled)
         images = torch.cat([pairs.before, pairs.after])
         # Equation 5 relies on both frames starting from the same noise.
         slots = network(images, torch.cat([sampled["noise"], sampled["noise"]]))
-        decoded, masks = network.decode(slots.vectors, *grid)
-        images, weight = network.level(images), network.gain**2
-        losses = {
-            "reconstruction": weight
-            * nn.functional.mse_loss(decoded, select_pixels(images, *grid)),
-            "latent": self._latent_loss(slots, pairs.offsets / network.offset_unit),
-        }
+        latent = self._latent_loss(slots, pairs.offsets / network.offset_unit)
         if self.config.loss.foreground_weight > 0:
-            contrast = weight * select_pixels(network.target.contrast(images), *grid)
-            losses["foreground"] = foreground_loss(masks[:, -1], contrast)
+            decoded, masks = network.decode(slots.vectors, *grid)
+            maps, weight = network.level(images), network.gain**2
+            error = weight * nn.functional.mse_loss(decoded, select_pixels(maps, *grid))
+            contrast = weight * select_pixels(network.target.contrast(maps), *grid)
+            more = {"foreground": foreground_loss(masks[:, -1], contrast)}
+        else:
+            error, more = network.reconstruction_error(slots.vectors, images, *grid), {}
+        losses = {"reconstruction": error, "latent": latent, **more}
         if taken := losses.keys() & self._more_losses:
             raise ValueError(f"the method has a loss named {min(taken)}; give yours another name")
         return losses | {name: loss(slots, pairs) for name, loss in self._more_losses.items()}
@@ -112,6 +130,8 @@ class SlotMethod(LearningFromOffsets):
         matched = latent_loss(
             before, after, offsets, matcher=config.matcher, cue=cue, robust_scale=scale
         )
+        if not config.total_offset:
+            return matched
         total = total_offset_loss(before, after, offsets, robust_scale=scale)
         return matched + config.total_offset * total
 
@@ -130,10 +150,10 @@ class SlotMethod(LearningFromOffsets):
         if isinstance(self.pairs, GeneratedPairs):
             projections = score_projections(observed, stream(Stream.ENCODING, config.seed, 1))
             more = {"projections": projections, "scenes": len(observed.offsets)}
-        binding = {
-            "turn on model.seeding": not config.model.seeding,
-            "turn on model.locality": not config.model.locality,
-        }
+        seeded = config.model.seeding and config.model.locality
+        binding = {"train with another seed": True, "use the preset balls-seeded": not seeded}
+        if isinstance(self.pairs, OwnPairs):
+            binding = {"train with another seed": True}
         warnings = diagnose(scores, observed, self.pairs, config.loss, GOOD, binding)
         return {**more, "warnings": warnings}
 

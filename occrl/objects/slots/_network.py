@@ -3,21 +3,25 @@
 import torch
 from torch import Tensor, nn
 
+from occrl.objects.networks._background import median_colour
 from occrl.objects.networks._decoders import (
-    BroadcastDecoder,
     CentredDecoder,
     ConvolutionalDecoder,
+    MlpDecoder,
     SpatialPrior,
 )
 from occrl.objects.networks._finder import Found, ObjectFinder, Slots
-from occrl.objects.networks._geometry import footprints, position_basis
+from occrl.objects.networks._geometry import Index, footprints, position_basis, select_pixels
 from occrl.objects.networks._layers import mlp
 from occrl.objects.networks._targets import FittedBackground, PlainBackground, Target
 from occrl.objects.slots._attention import LocalSlotAttention, PlacedSlotAttention
+from occrl.objects.slots._broadcast import FlatBackgroundDecoder
 from occrl.objects.slots._config import ModelConfig
-from occrl.objects.slots._encoders import patch_encoder, pixel_encoder
+from occrl.objects.slots._encoders import patch_encoder, pixel_encoder, start_on_edges
 from occrl.objects.slots._initialisers import Cues, RandomSlots, SeededSlots
-from occrl.objects.slots._sinkhorn import SinkhornSlotAttention
+
+# With tokens of unit variance, the logits of their weights then span a few units.
+_WEIGHING = 0.63
 
 
 class ObjectNetwork(ObjectFinder):
@@ -67,6 +71,28 @@ class ObjectNetwork(ObjectFinder):
         self.attention = _attention(config, self.num_slots, tokens)
         self.decoder = decoder or _decoder(config, target)
         self.head = _head(config, properties)
+        if config.encoder == "edges" and config.sinkhorn:
+            self._weigh_against_blank_tokens()
+
+    @torch.no_grad()
+    def _weigh_against_blank_tokens(self) -> None:
+        """Fix Sinkhorn's `weigh` and the norm before it, which bounds the logits of the weights.
+
+        The encoder then needs their whole range to keep the background out, so objects weigh alike.
+        Free weights soon leave some colours with none, and so with no gradient either.
+        """
+        blank = self.embed_position.bias.mul_(2)
+        direction = nn.functional.normalize(blank.mean() - blank, dim=0)
+        self.attention.weigh.weight.copy_(_WEIGHING * direction).requires_grad_(False)
+        self.attention.norm_inputs.requires_grad_(False)
+
+    @torch.no_grad()
+    def calibrate(self, images: Tensor, offsets: Tensor) -> None:
+        super().calibrate(images, offsets)
+        if isinstance(self.decoder, FlatBackgroundDecoder):
+            # From the mean colour, which includes the objects, all masks would shrink to nothing.
+            maps = self.target.normalise(self.level(images))
+            self.decoder.background.copy_(median_colour(maps))
 
     @property
     def spatial_prior(self) -> SpatialPrior:
@@ -87,10 +113,44 @@ class ObjectNetwork(ObjectFinder):
         maps = self.level(images)
         features = self.encoder(self.target.normalise(maps)).flatten(2).mT
         tokens = self.mix_tokens(features + self.embed_position(self.token_basis[:, :2]))
-        contrast = self.target.contrast(maps.detach())
-        start = self.initialiser(Cues(noise, self.attention.initial_slots, features, contrast))
+        if type(self.initialiser) is RandomSlots:
+            # It reads no contrast, which takes several passes over the pixels.
+            start = self.attention.initial_slots(noise)
+        else:
+            contrast = self.target.contrast(maps.detach())
+            start = self.initialiser(Cues(noise, self.attention.initial_slots, features, contrast))
         vectors, attention = self.attention(tokens, slots=start, return_attention=True)
-        return Slots(vectors, self.head(vectors).float(), footprints(attention, self.token_basis))
+        latents = self.config.head_gain * self.head(vectors).float()
+        return Slots(vectors, latents, footprints(attention, self.token_basis))
+
+    def decode(
+        self, vectors: Tensor, rows: Index = slice(None), columns: Index = slice(None)
+    ) -> tuple[Tensor, Tensor]:
+        if not isinstance(self.decoder, FlatBackgroundDecoder):
+            return super().decode(vectors, rows, columns)
+        grid = select_pixels(self.pixel_basis[:2], rows, columns)
+        results = self.decoder(vectors, grid.flatten(1).T)
+        maps, masks = (each.unflatten(2, grid.shape[1:]) for each in results)
+        return self.target.restore(maps, rows, columns), masks
+
+    def reconstruction_error(
+        self,
+        vectors: Tensor,
+        images: Tensor,
+        rows: Index = slice(None),
+        columns: Index = slice(None),
+    ) -> Tensor:
+        """Return the mean squared error of `decode` from `level(images)`, times `gain` squared."""
+        maps = self.level(images)
+        if not isinstance(self.decoder, FlatBackgroundDecoder):
+            decoded, wanted = (
+                self.decode(vectors, rows, columns)[0],
+                select_pixels(maps, rows, columns),
+            )
+            return self.gain**2 * nn.functional.mse_loss(decoded, wanted)
+        positions = select_pixels(self.pixel_basis[:2], rows, columns).flatten(1).T
+        wanted = self.target.normalise(maps, rows, columns).flatten(2)
+        return self.decoder.squared_error(vectors, positions, wanted)
 
     def find(self, images: Tensor, noise: Tensor | None = None) -> Found:
         slots = self(images, noise)
@@ -115,9 +175,10 @@ def _target(config: ModelConfig, image_size: int) -> Target:
 def _encoder(config: ModelConfig, channels: int) -> nn.Module:
     if config.encoder == "pixels":
         return pixel_encoder(channels, config.width)
-    return patch_encoder(
+    encoder = patch_encoder(
         channels, config.patch, config.patch_channels, config.width, config.encoder_layers
     )
+    return start_on_edges(encoder) if config.encoder == "edges" else encoder
 
 
 def _token_mixer(config: ModelConfig) -> nn.Module:
@@ -135,8 +196,11 @@ def _initialiser(config: ModelConfig, objects: int, token_basis: Tensor) -> nn.M
 
 def _attention(config: ModelConfig, slots: int, token_basis: Tensor) -> PlacedSlotAttention:
     sizes = slots, config.width, config.iterations
-    kind = SinkhornSlotAttention if config.sinkhorn else PlacedSlotAttention
-    module = LocalSlotAttention(*sizes, token_basis) if config.locality else kind(*sizes)
+    module: PlacedSlotAttention
+    if config.locality:
+        module = LocalSlotAttention(*sizes, token_basis)
+    else:
+        module = PlacedSlotAttention(*sizes, config.sinkhorn)
     module.implicit = config.implicit
     return module
 
@@ -147,8 +211,10 @@ def _decoder(config: ModelConfig, target: Target) -> nn.Module:
         reach = 1.2 if config.subtract_background else 0.6
         bound = reach if config.bounded_colours else None
         return ConvolutionalDecoder(config.width, target.channels, target.side, bound)
-    kind = CentredDecoder if config.centred_decoder else BroadcastDecoder
-    return kind(config.width, target.channels, config.decoder_width, config.decoder_layers)
+    sizes = config.width, target.channels, config.decoder_width, config.decoder_layers
+    if config.decoder == "broadcast":
+        return FlatBackgroundDecoder(*sizes, bound=1.3 if config.subtract_background else 0.7)
+    return CentredDecoder(*sizes) if config.centred_decoder else MlpDecoder(*sizes)
 
 
 def _head(config: ModelConfig, properties: int) -> nn.Module:
