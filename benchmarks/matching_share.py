@@ -3,6 +3,7 @@
 The steps are the first of a run, when untrained latents make matching hardest.
 """
 
+import dataclasses
 import tempfile
 import time
 from typing import Any
@@ -11,13 +12,12 @@ from unittest import mock
 import torch
 
 from occrl.objects import LossConfig, ObjectsConfig, SlotMethod, _losses
-from occrl.training import TrainConfig
 from occrl.training._loop import fit
 from occrl.training._processes import launch
 from occrl.training._run import RunFolder
 from occrl.training._stepper import Stepper
 
-TRAIN = TrainConfig(steps=200, validate_every=0, accelerator="cpu")
+TRAIN = dataclasses.replace(ObjectsConfig().train, steps=200, validate_every=0, accelerator="cpu")
 
 
 def seconds_per_step(matcher: str) -> tuple[float, float]:

@@ -1,7 +1,6 @@
-"""Slot attention on the CPU, forward and backward, beside the textbook module."""
+"""The slot kernels on the CPU, forward and backward, beside plain torch."""
 
 import ctypes
-import dataclasses
 import re
 import sys
 from collections.abc import Callable, Iterator
@@ -13,11 +12,13 @@ import numpy as np
 import pytest
 import torch
 from attention_steps import COMPILED, ROUNDS, Call, contenders, describe
+from lightning_fabric import Fabric
 from torch import Tensor, nn
 
-from occrl.attention import SlotAttention
-from occrl.objects import ModelConfig, ObjectsConfig, SlotMethod
-from occrl.reference.attention import TextbookSlotAttention
+from occrl.attention import BroadcastDecoder, SlotAttention
+from occrl.config import override
+from occrl.objects import ObjectsConfig, SlotMethod
+from occrl.training._stepper import Stepper
 
 Compare = Callable[..., Any]
 
@@ -111,38 +112,77 @@ def test_cpu_memory(capsys: pytest.CaptureFixture[str], threads: int) -> None:
     )
 
 
-def training_step(model: ModelConfig, attention: str) -> Call:
-    """Draws scenes, runs the paper-1 model and its losses both ways, and steps the optimiser."""
-    method = SlotMethod(ObjectsConfig(model=model))
-    module = method.module.attention
-    module.fused = attention == "occrl"
-    if attention == "textbook":
-        module.forward = lambda x, slots, **_: TextbookSlotAttention.forward(module, x, slots)
-    optimizers = method.optimizers()
+@pytest.mark.parametrize("threads", [1], indirect=True)
+@pytest.mark.parametrize("implicit", [False, True])
+@pytest.mark.parametrize(
+    "shape",
+    [(32, 256, 32, 4), (32, 1024, 64, 7), (32, 4096, 64, 7), (32, 256, 256, 7), (32, 16, 64, 16)],
+)
+def test_sinkhorn(compare: Compare, threads: int, shape: tuple[int, ...], implicit: bool) -> None:
+    items, length, dim, slots = shape
+    inputs = torch.randn(items, length, dim, requires_grad=True)
 
-    def update(name: str, loss: Tensor) -> None:
-        optimizers[name].zero_grad()
-        loss.backward()
-        optimizers[name].step()
+    def both_ways(fused: bool) -> Call:
+        module = SlotAttention(slots, dim, ROUNDS, implicit=implicit, sinkhorn=True, fused=fused)
+        return lambda: torch.autograd.grad(module(inputs).sum(), [inputs, *module.parameters()])
 
-    rng = np.random.default_rng(0)
-    return lambda: method.step(method.draw(0, rng), update)
+    case, target = describe(shape) + ", implicit" * implicit, 2.5 if length >= 256 else None
+    table = "Sinkhorn attention, forward and backward, 1 thread"
+    compare(table, case, (both_ways(True), 1), {FOLDED: (both_ways(False), 1)}, target=target)
+
+
+def decoder_calls(hidden: int, items: int, slots: int, pixels: int) -> dict[str, Call]:
+    operands = torch.randn(items, slots, 32, requires_grad=True), torch.rand(pixels, 2)
+    target = torch.rand(items, 3, pixels)
+
+    def both_ways(fused: bool, wrap: Callable[..., Any] = lambda call: call) -> Call:
+        decoder = BroadcastDecoder(32, 3, hidden, fused=fused)
+        error, leaves = wrap(decoder.squared_error), [operands[0], *decoder.parameters()]
+        return lambda: torch.autograd.grad(error(*operands, target), leaves)
+
+    torch.compiler.reset()
+    compiled = both_ways(False, partial(torch.compile, dynamic=False))
+    return {"occrl": both_ways(True), FOLDED: both_ways(False), "`torch.compile`": compiled}
 
 
 @pytest.mark.parametrize("threads", [1], indirect=True)
 @pytest.mark.parametrize(
-    ("case", "changes"),
+    "shape",
     [
-        ("`balls` (N = 256)", {}),
-        ("without the locality prior", {"locality": False}),
-        ("the same with N = 4096, D = 64", {"locality": False, "patch": 1, "width": 64}),
+        *[(32, 32, 4, 16), (32, 32, 4, 256), (32, 32, 4, 1024), (32, 32, 4, 4096)],
+        *[(64, 16, 7, 1024), (64, 16, 7, 4096), (128, 8, 7, 1024), (256, 8, 7, 1024)],
     ],
 )
-def test_training_step(compare: Compare, threads: int, case: str, changes: dict[str, Any]) -> None:
-    model = dataclasses.replace(ModelConfig(), **changes)
-    # The textbook module has no locality prior.
-    names = [FOLDED] if model.locality else ["textbook", FOLDED]
-    peers = {name: (training_step(model, name), 1) for name in names}
-    ours = training_step(model, "occrl"), 1
-    table, rounds = "A whole training step, 1 thread", 3 if model.patch == 1 else 20
-    compare(table, case, ours, peers, against=(names[0],), rounds=rounds)
+def test_decoder(
+    compare: Compare, capsys: pytest.CaptureFixture[str], threads: int, shape: tuple[int, ...]
+) -> None:
+    calls, case = decoder_calls(*shape), "width {}, B = {}, S = {}, N = {}".format(*shape)
+    calls["`torch.compile`"]()
+    target = 5 if shape[0] <= 64 and shape[3] >= 1024 else None
+    peers = {name: (call, 1) for name, call in calls.items()}
+    table = "The decoder's `squared_error`, forward and backward, 1 thread"
+    compare(table, case, peers.pop("occrl"), peers, target=target)
+    if target and sys.platform == "linux":
+        peaks = (f"{name} {added_resident_bytes(x) / 2**20:.1f} MiB" for name, x in calls.items())
+        report(capsys, f"Memory added at {case}: {', '.join(peaks)}.")
+
+
+def training_step(overrides: dict[str, Any], fused: bool) -> Call:
+    """Draws scenes, runs the model and its losses both ways, and steps the optimiser."""
+    config = override(ObjectsConfig(), {"loss.latent_start": 0, **overrides})
+    method = SlotMethod(config)
+    for module in method.module.modules():
+        if isinstance(module, SlotAttention | BroadcastDecoder):
+            module.fused = fused
+    return partial(Stepper(Fabric(accelerator="cpu"), method, config.train, 0).take, 0)
+
+
+@pytest.mark.parametrize("threads", [1], indirect=True)
+@pytest.mark.parametrize(
+    ("case", "overrides"), [("`balls`", {}), ("with every pixel decoded", {"loss.pixel_stride": 1})]
+)
+def test_training_step(
+    compare: Compare, threads: int, case: str, overrides: dict[str, Any]
+) -> None:
+    ours, plain = ((training_step(overrides, fused), 1) for fused in (True, False))
+    compare("A whole training step, 1 thread", case, ours, {FOLDED: plain}, rounds=20)

@@ -85,7 +85,7 @@ class ObjectModel(Model):
         pixels, size = read_images(images, self.resizer())
         decoded = np.empty((len(pixels), *size, 3), np.uint8)
         for rows, batch, noise in self._batches(pixels, seed):
-            colours = self.module.decode(self.module(batch, noise).vectors)[0]
+            colours = self.module.decode(self.module.infer(batch, noise).vectors)[0]
             colours = _resize(colours + (batch - self.module.level(batch)), size)
             colours = colours[: rows.stop - rows.start]
             decoded[rows] = colours.clamp(0, 1).mul(255).round().permute(0, 2, 3, 1).cpu().numpy()
@@ -230,7 +230,7 @@ class ObjectModel(Model):
     def latents(self, pixels: np.ndarray) -> np.ndarray:
         """Return the latents of resized images, in a fraction of the time that masks take."""
         batches = self._batches(pixels, seed=0)
-        parts = [self.module(batch, noise).latents for _, batch, noise in batches]
+        parts = [self.module.infer(batch, noise).latents for _, batch, noise in batches]
         arrays = [(each * self.module.offset_unit).cpu().numpy() for each in parts]
         slots = max(each.shape[1] for each in arrays)
         padded = [ObjectEncoding.pad("latents", each, slots) for each in arrays]

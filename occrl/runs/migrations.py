@@ -31,6 +31,7 @@ _ADDED = {
     "model.implicit": False,
     "model.sinkhorn": False,
     "model.smallest_map": 8,
+    "model.starts": 1,
 }
 _ARCHITECTURES = {
     "small": {"model.encoder": "patches", "model.decoder": "mlp", "model.head": "shared"},

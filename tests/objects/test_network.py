@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pytest
 import torch
@@ -5,21 +7,23 @@ from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from occrl.objects import ModelConfig, ObjectModel, ObjectNetwork, ObjectsConfig, Target
+from occrl.objects.slots._broadcast import one_for_each_object
 from occrl.runs import PRESETS
 
 SIDE, WIDTH = 16, 8
+SEEDED = dataclasses.asdict(PRESETS["balls-seeded"].model) | {"width": WIDTH}
 SWITCHES = {
     "default": {},
-    "plain": {"seeding": False, "locality": False, "subtract_background": False},
-    "sinkhorn": {"locality": False, "sinkhorn": True, "implicit": True},
-    "fitted": {"fit_background": True, "centred_decoder": True},
+    "softmax": {"encoder": "patches", "decoder": "mlp", "sinkhorn": False, "implicit": False},
+    "seeded": SEEDED,
+    "fitted": SEEDED | {"fit_background": True, "centred_decoder": True},
     "paper": {"encoder": "pixels", "decoder": "convolutional", "head": "separate"},
 }
 
 
 def build(parts=lambda config: {}, **switches):
     torch.manual_seed(0)
-    config = ModelConfig(width=WIDTH, **switches)
+    config = ModelConfig(**switches | {"width": WIDTH})
     return ObjectNetwork(config, objects=2, properties=2, image_size=SIDE, **parts(config))
 
 
@@ -141,3 +145,76 @@ def test_the_full_size_networks_layers_pass_the_signal_on():
     maps = torch.randn(4, 3, SIDE, SIDE)
     assert network.encoder(maps).square().mean() > 0.1
     assert network.decoder.layers[:-1](torch.randn(4, WIDTH, 8, 8)).square().mean() > 0.1
+
+
+@pytest.mark.parametrize("sinkhorn", [False, True])
+def test_implicit_differentiation_changes_the_gradient_and_not_the_slots(sinkhorn):
+    def run(implicit):
+        torch.manual_seed(0)
+        config = ModelConfig(locality=False, sinkhorn=sinkhorn, implicit=implicit)
+        network = ObjectNetwork(config, objects=2, properties=2, image_size=16)
+        vectors = network(torch.rand(2, 3, 16, 16)).vectors
+        return vectors, *torch.autograd.grad(vectors.square().sum(), network.attention.to_v.weight)
+
+    (slots, gradient), (same, other) = run(False), run(True)
+    torch.testing.assert_close(slots, same)
+    assert not torch.allclose(gradient, other, rtol=0.1)
+
+
+def test_sinkhorn_and_locality_exclude_each_other():
+    with pytest.raises(ValueError, match=r"cannot be combined with model\.locality"):
+        ModelConfig(locality=True)
+
+
+def test_the_fused_error_is_that_of_the_decoded_images(network):
+    images, rows = torch.rand(2, 3, SIDE, SIDE), torch.arange(1, SIDE, 4)
+    network.calibrate(images, torch.ones(2, 1, 2))
+    network.gain.fill_(1.7)
+    vectors = torch.randn(2, 3, WIDTH, requires_grad=True)
+    differences = network.decode(vectors, rows)[0] - network.level(images)[:, :, rows]
+    errors = (
+        network.reconstruction_error(vectors, images, rows),
+        (1.7 * differences).square().mean(),
+    )
+    torch.testing.assert_close(*[(x, *torch.autograd.grad(x, vectors)) for x in errors])
+
+
+@pytest.mark.parametrize("background", [0.0, 0.3, 1.0])
+def test_at_first_edges_outweigh_a_flat_image_of_any_colour(background):
+    torch.manual_seed(0)
+    network = ObjectNetwork(ModelConfig(), objects=2, properties=2, image_size=64)
+    images = torch.full((1, 3, 64, 64), background)
+    assert network.encoder(images).abs().max() < 1e-4
+    images[..., 10:19, 10:19] = torch.tensor([0.9, 0.5, 0.1])[:, None, None]
+    _, attention = network.attention(
+        network.encoder(images).flatten(2).mT + network.embed_position(network.token_basis[:, :2]),
+        return_attention=True,
+    )
+    shares = attention.mean(dim=1).view(16, 16)
+    assert shares[2:5, 2:5].mean() > 3 * shares[8:, 8:].mean()
+
+
+def test_slots_that_draw_one_object_share_a_mask_and_the_emptiest_takes_the_background():
+    masks = torch.tensor(
+        [
+            [0.3, 0.4, 0.0, 0.0, 0.0],
+            [0.0, 0.0, 0.9, 0.1, 0.0],
+            [0.7, 0.6, 0.0, 0.0, 0.0],
+            [0.0, 0.0, 0.1, 0.9, 1.0],
+        ]
+    )
+    expected = torch.stack([masks[3], masks[1], masks[0] + masks[2]])
+    torch.testing.assert_close(one_for_each_object(masks[None])[0], expected)
+
+
+@torch.no_grad()
+def test_each_image_keeps_the_start_that_reconstructs_it_best():
+    network, images = build(starts=3), torch.rand(12, 3, SIDE, SIDE)
+    noise = torch.randn(12, 3, WIDTH)
+
+    def errors(slots):
+        return (network.decode(slots.vectors)[0] - images).square().sum(dim=(1, 2, 3))
+
+    each = torch.stack([errors(network(images, noise.roll(turn, dims=2))) for turn in range(3)])
+    assert len(each.argmin(dim=0).unique()) > 1
+    assert errors(network.find(images, noise).slots).equal(each.amin(dim=0))

@@ -8,8 +8,10 @@ import pytest
 import torch
 from torch import nn
 
-from occrl.config import override
+from occrl.attention import BroadcastDecoder, SlotAttention
+from occrl.config import flatten, override
 from occrl.data import load_pairs
+from occrl.matching import match_offsets
 from occrl.objects import SlotMethod
 from occrl.objects.networks._finder import Slots
 from occrl.objects.slots import _method
@@ -32,8 +34,8 @@ TINY = {
 }
 
 
-def tiny(settings=()):
-    return build("balls", override(override(PRESETS["balls"], TINY), dict(settings)))
+def tiny(settings=(), preset="balls-seeded"):
+    return build(preset, override(PRESETS[preset], flatten(TINY) | flatten(dict(settings))))
 
 
 def draw(method, index=0):
@@ -128,6 +130,30 @@ def test_a_step_goes_down_the_weighted_sum_of_its_terms(settings):
     assert (ours - plain).norm() < 1e-4 * plain.norm()
 
 
+def test_the_plain_preset_goes_down_the_two_printed_losses():
+    small = {"scene": TINY["scene"], "train.batch_size": 4, "loss.latent_start": 0}
+    method = build("balls-plain", override(PRESETS["balls-plain"], small))
+    batch = draw(method)
+    network, pairs, noise = method.module, method.pairs.show(batch.tensors), batch.tensors["noise"]
+    first, second = (network(x, noise) for x in pairs[:2])
+    pixels = [
+        (network.decode(x.vectors)[0] - y) for x, y in zip((first, second), pairs[:2], strict=True)
+    ]
+    offsets = pairs.offsets / network.offset_unit
+    match = match_offsets(first.latents, second.latents, offsets, method="lp")
+    rows = torch.arange(4)[:, None]
+    errors = first.latents[rows, match.source] + offsets - second.latents[rows, match.target]
+    expected = 20 * torch.cat(pixels).square().mean() + 0.05 * errors.square().sum(dim=2).mean()
+    torch.testing.assert_close(take_step(method, batch)[0], expected)
+
+
+def test_a_step_of_balls_runs_on_both_fused_kernels(monkeypatch):
+    method = build("balls", override(PRESETS["balls"], {"scene": TINY["scene"]}))
+    monkeypatch.delattr(SlotAttention, "_bind_by_layers")
+    monkeypatch.delattr(BroadcastDecoder, "_by_layers")
+    assert take_step(method, draw(method))[0].isfinite()
+
+
 @pytest.mark.parametrize("matcher", ["exact", "lp", "hungarian"])
 def test_the_cue_follows_slots_that_come_in_another_order_in_the_second_frame(matcher):
     method = tiny({"loss.matcher": matcher, "loss.slot_cue": 50.0})
@@ -201,6 +227,16 @@ def test_one_optimiser_has_every_weight_at_the_chosen_rate():
     (group,) = method.optimizers()["model"].param_groups
     assert group["lr"] == 0.02
     assert set(group["params"]) == set(method.module.parameters())
+
+
+def test_the_encoder_of_balls_learns_more_slowly_and_the_weighing_not_at_all():
+    method = build("balls", PRESETS["balls"])
+    usual, slow = method.optimizers()["model"].param_groups
+    assert slow["lr"] < usual["lr"] == method.config.train.learning_rate
+    assert set(slow["params"]) == set(method.module.encoder.parameters())
+    attention = method.module.attention
+    fixed = set(method.module.parameters()) - {*usual["params"], *slow["params"]}
+    assert fixed == {attention.weigh.weight, *attention.norm_inputs.parameters()}
 
 
 @pytest.mark.parametrize(("subtract_background", "reach"), [(True, 1.2), (False, 0.6)])

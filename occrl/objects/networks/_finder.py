@@ -56,6 +56,10 @@ class ObjectFinder(nn.Module, ABC):
     def find(self, images: Tensor, noise: Tensor | None = None) -> Found:
         """Return the slots of images `[B, 3, H, W]` in [0, 1], with their masks."""
 
+    def infer(self, images: Tensor, noise: Tensor | None = None) -> Slots:
+        """Return the slots that `find` does, without their masks."""
+        return self(images, noise)
+
     @abstractmethod
     def level(self, images: Tensor) -> Tensor:
         """Return the images as `decode` should give them."""

@@ -33,6 +33,8 @@ class ModelConfig:
         slots: 0 means one for each object and one for the background.
         width: of the tokens and the slots.
         iterations: rounds of slot attention.
+        starts: addition. A trained model tries this many starts of slot attention on each image,
+            and keeps the one that reconstructs it best.
         patch: side, in pixels, of the square that becomes one token.
         patch_channels: width of the encoder's first layer.
         encoder_layers: 3 × 3 convolutions after that one.
@@ -59,6 +61,7 @@ class ModelConfig:
     slots: SlotCount = 0
     width: Width = 32
     iterations: Few = 7
+    starts: Few = 4
     patch: Few = 4
     patch_channels: Width = 16
     encoder_layers: Few = 1

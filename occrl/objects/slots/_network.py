@@ -22,6 +22,7 @@ from occrl.objects.slots._initialisers import Cues, RandomSlots, SeededSlots
 
 # With tokens of unit variance, the logits of their weights then span a few units.
 _WEIGHING = 0.63
+_COMPARED_SIDE = 32
 
 
 class ObjectNetwork(ObjectFinder):
@@ -152,8 +153,24 @@ class ObjectNetwork(ObjectFinder):
         wanted = self.target.normalise(maps, rows, columns).flatten(2)
         return self.decoder.squared_error(vectors, positions, wanted)
 
+    def infer(self, images: Tensor, noise: Tensor | None = None) -> Slots:
+        """Of `config.starts` starts, each image keeps the one that reconstructs it best."""
+        if self.config.starts == 1:
+            return self(images, noise)
+        # Turning the noise by a channel gives another draw, which the caller's seed still decides.
+        tries = [
+            self(images, noise if noise is None else noise.roll(turn, dims=2))
+            for turn in range(self.config.starts)
+        ]
+        some = slice(None, None, max(self.target.side // _COMPARED_SIDE, 1))
+        wanted = select_pixels(self.level(images), some, some)
+        drawn = torch.stack([self.decode(each.vectors, some, some)[0] for each in tries])
+        best = (drawn - wanted).square().sum(dim=(2, 3, 4)).argmin(dim=0)
+        rows = torch.arange(len(images), device=images.device)
+        return Slots(*(torch.stack(each)[best, rows] for each in zip(*tries, strict=True)))
+
     def find(self, images: Tensor, noise: Tensor | None = None) -> Found:
-        slots = self(images, noise)
+        slots = self.infer(images, noise)
         _, masks = self.decode(slots.vectors)
         objects = _stands_out(masks, self.target.contrast(self.level(images)) * self.gain**2)
         return Found(slots, masks, objects.float(), torch.full_like(slots.latents, torch.nan))

@@ -11,6 +11,9 @@ _SHAPES = {
     "scene": {"targets": "x,y,colour,shape", "radius": 0.1},
     # One token then sees a whole object, which its shape takes.
     "model": {"encoder_layers": 2},
+    # With less of either loss, a cross passes for a square.
+    "loss": {"latent_weight": 0.15, "robust_scale": 0, "pixel_stride": 3},
+    "train.steps": 6000,
 }
 _SEEDED = {
     "model": {
@@ -18,6 +21,7 @@ _SEEDED = {
         "decoder": "mlp",
         "head_gain": 1,
         "iterations": 3,
+        "starts": 1,
         "decoder_width": 16,
         "decoder_layers": 1,
         "subtract_background": True,
@@ -47,6 +51,7 @@ _PAPER = {
         "head_gain": 1,
         "width": 64,
         "iterations": 4,
+        "starts": 1,
         "bounded_colours": True,
     },
     "loss": {"latent_weight": 0.15, "latent_start": 312_500},
