@@ -1,6 +1,7 @@
 """The spatial broadcast decoder."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -100,7 +101,7 @@ class BroadcastDecoder(nn.Module):
         if not self.fused or not all(is_untouched(each, nn.Linear) for each in self.layers):
             return None
         hidden, layers = origins.shape[2], len(self.layers)
-        weights = [x for each in self.layers for x in (each.weight, each.bias)]
+        weights: list[Any] = [x for each in self.layers for x in (each.weight, each.bias)]
         shapes = [(hidden, hidden), (hidden,)] * (layers - 1)
         shapes += [(self.channels + 1, hidden), (self.channels + 1,)]
         if [getattr(each, "shape", None) for each in weights] != shapes or not fits_kernels(

@@ -21,8 +21,8 @@ from occrl.attention._routing import (
 
 # Beyond this the time goes to large matrix products, which torch's own do as well.
 MAX_HIDDEN = 256
-# A Triton program keeps every layer's gradient in registers.
-TRITON_MAX_HIDDEN, TRITON_MAX_LAYERS, TRITON_MAX_CHANNELS = 64, 3, 15
+# A Triton program keeps every layer on its multiprocessor. These are the widest for each number.
+TRITON_MAX_HIDDEN, TRITON_MAX_CHANNELS = {1: 64, 2: 64, 3: 32}, 15
 
 Gradients = tuple[Tensor, Tensor, Tensor]
 """Those of the origins, the weights and the background."""
@@ -42,8 +42,7 @@ def _has_sizes(origins: Tensor, channels: int, layers: int) -> bool:
         return origins.shape[2] <= MAX_HIDDEN
     return (
         origins.dtype in TRITON_DTYPES
-        and origins.shape[2] <= TRITON_MAX_HIDDEN
-        and layers <= TRITON_MAX_LAYERS
+        and origins.shape[2] <= TRITON_MAX_HIDDEN.get(layers, 0)
         and channels <= TRITON_MAX_CHANNELS
     )
 

@@ -309,7 +309,7 @@ def decode(decoding: Decoding, arrays: DecoderArrays, dtype: torch.dtype) -> Non
     origins, weights, positions, background, channels, layers, bound = decoding
     (items, slots, hidden), length = origins.shape, len(positions)
     operand, precision = _ARITHMETIC[dtype]
-    tile = 64 if hidden <= 32 or dtype == torch.bfloat16 else 32
+    tile = 64 if hidden <= 32 and dtype == torch.bfloat16 else 32
     span = _span(items, length, tile)
     grid, tiles = (items, triton.cdiv(length, span)), triton.cdiv(length, tile)
     # Each result, the shape of the programs' parts of it, and the dimension that holds the parts.

@@ -76,7 +76,7 @@ def _draw_backward(grad, hidden, layers, sums, PRECISION: tl.constexpr):
     """Adds to each layer's two gradients, and returns that of the first layer too."""
     added = ()
     for index in tl.static_range(len(layers) - 1, -1, -1):
-        matrix, (of_matrix, of_bias) = layers[index][0], sums[index]
+        matrix, of_matrix, of_bias = layers[index][0], sums[index][0], sums[index][1]
         rounded = grad.to(matrix.dtype)
         of_matrix = tl.dot(tl.trans(rounded), hidden[index], of_matrix, input_precision=PRECISION)
         added = ((of_matrix, of_bias + tl.sum(grad, 0)[None, :]),) + added  # noqa: RUF005

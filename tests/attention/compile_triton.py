@@ -51,10 +51,9 @@ CASES = [
     Case(BFLOAT16, 11, 256, length=1369, autocast=True),
     Case(FLOAT16, 3, 13, length=1001, everything=True),
     Case(FLOAT32, 32, 256, 256, everything=True),
-    Case(FLOAT32, 3, 32, sinkhorn=True, may_spill=False),
-    Case(BFLOAT16, 32, 256, sinkhorn=True, everything=True),
+    Case(FLOAT32, 3, 32, sinkhorn=True),
     Case(FLOAT32, 3, 32, layers=2),
-    Case(BFLOAT16, 7, 64, layers=3, everything=True),
+    Case(BFLOAT16, 7, 64, layers=2, everything=True),
     # Triton compiles an integer argument of 1 in as a constant.
     Case(FLOAT16, 1, 1, length=1),
     Case(FLOAT16, 1, 1, length=1, sinkhorn=True),
@@ -69,7 +68,7 @@ EVERY_WIDTH = [
         Case(dtype, 32, width, everything=True),
         Case(dtype, 32, width, width, everything=True),
         Case(dtype, 32, width, everything=True, sinkhorn=True),
-        *[Case(dtype, 7, width, everything=True, layers=3)] * (width <= 64),
+        *[Case(dtype, 7, width, everything=True, layers=4 - width // 32)] * (width <= 64),
     )
 ]
 

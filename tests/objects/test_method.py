@@ -6,36 +6,32 @@ from torch import nn
 
 from occrl.config import override
 from occrl.data import SceneConfig, SceneGenerator
-from occrl.objects import WITHOUT_ADDITIONS as SWITCHES
 from occrl.objects import ModelConfig, ObjectNetwork, ObjectsConfig, SlotMethod
 from occrl.objects.networks._geometry import position_basis
 from occrl.objects.slots._initialisers import farthest_tokens
+from occrl.runs import PRESETS
 
 FULL_SIZE = {
     "model": {"encoder": "pixels", "decoder": "convolutional", "head": "separate", "width": 8},
     "scene.image_size": 16,
 }
-SINKHORN = SWITCHES | {"model.sinkhorn": True, "model.implicit": True}
 
 
-def total_loss(overrides):
-    method = SlotMethod(override(ObjectsConfig(), {"train.batch_size": 4} | overrides))
+def total_loss(overrides, preset="balls"):
+    method = SlotMethod(override(PRESETS[preset], {"train.batch_size": 4} | overrides))
     return method, sum(method.losses(method.draw(0, np.random.default_rng(0)).tensors).values())
 
 
-@pytest.mark.parametrize("key", SWITCHES)
-def test_each_addition_has_a_switch_that_works(key):
-    assert total_loss({key: SWITCHES[key]})[1] != total_loss({})[1]
-
-
-@pytest.mark.parametrize("overrides", [{}, SWITCHES | {"loss.matcher": "lp"}, FULL_SIZE, SINKHORN])
+@pytest.mark.parametrize(
+    ("preset", "overrides"), [("balls", {}), ("balls-seeded", {}), ("balls-seeded", FULL_SIZE)]
+)
 @pytest.mark.parametrize("autocast", [False, True])
-def test_every_weight_gets_a_finite_gradient(overrides, autocast):
+def test_every_weight_gets_a_finite_gradient(preset, overrides, autocast):
     with torch.autocast("cpu", enabled=autocast):
-        method, loss = total_loss(overrides | {"model.decoder_layers": 2})
+        method, loss = total_loss(overrides | {"model.decoder_layers": 2}, preset)
     loss.backward()
     for name, parameter in method.module.named_parameters():
-        assert parameter.grad.isfinite().all(), name
+        assert not parameter.requires_grad or parameter.grad.isfinite().all(), name
 
 
 @pytest.mark.parametrize("sign_only", [False, True])

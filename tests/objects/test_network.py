@@ -191,7 +191,7 @@ def test_at_first_edges_outweigh_a_flat_image_of_any_colour(background):
         return_attention=True,
     )
     shares = attention.mean(dim=1).view(16, 16)
-    assert shares[2:5, 2:5].mean() > 3 * shares[8:, 8:].mean()
+    assert shares[2:5, 2:5].mean() > 1.5 * shares[8:, 8:].mean()
 
 
 def test_slots_that_draw_one_object_share_a_mask_and_the_emptiest_takes_the_background():

@@ -77,6 +77,7 @@ OTHER = {
     "data.hold_out": "groups",
     "model.encoder_revision": "0",
     "model.slots": 5,
+    "model.starts": 2,
     "model.patch": 2,
     "model.smallest_map": 16,
     "loss.slot_cue": 1e4,
