@@ -62,10 +62,10 @@ else()
   set(PACKAGE occrl)
   # What only the full package holds.
   list(APPEND SOURCES csrc/slot_attention/host.cpp)
-  list(APPEND KERNELS csrc/detection/batch.cpp csrc/slot_attention/passes.cpp
-    csrc/slot_attention/slots.cpp csrc/slot_attention/weights.cpp)
+  list(APPEND KERNELS csrc/detection/batch.cpp csrc/slot_attention/weights.cpp)
   # These are compiled for AVX-512 as well.
-  set(WIDE_KERNELS csrc/decoder/decoder.cpp csrc/slot_attention/sinkhorn.cpp)
+  set(WIDE_KERNELS csrc/decoder/decoder.cpp csrc/slot_attention/passes.cpp
+    csrc/slot_attention/sinkhorn.cpp csrc/slot_attention/slots.cpp)
   list(APPEND KERNELS ${WIDE_KERNELS})
   list(APPEND BINDINGS csrc/bindings/decoder.cpp csrc/bindings/detection.cpp
     csrc/bindings/slot_attention.cpp)

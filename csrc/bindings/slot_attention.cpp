@@ -59,7 +59,8 @@ Slots to_slots(const py::tuple& fields) {
 
 void measure(const py::tuple& input_fields) {
   const AttentionInputs inputs = to_inputs(input_fields);
-  run_interruptibly([&](Interrupt& interrupt) { OCCRL_KERNEL(measure_inputs)(inputs, interrupt); });
+  run_interruptibly(
+      [&](Interrupt& interrupt) { OCCRL_WIDE_KERNEL(measure_inputs)(inputs, interrupt); });
 }
 
 void forward(const py::tuple& input_fields, const py::tuple& query_fields, py::handle updates,
@@ -67,8 +68,9 @@ void forward(const py::tuple& input_fields, const py::tuple& query_fields, py::h
   const AttentionInputs inputs = to_inputs(input_fields);
   const AttentionQueries queries = to_queries(query_fields);
   const AttentionResults results{to_address(updates), to_address(totals), to_address(attention)};
-  run_interruptibly(
-      [&](Interrupt& interrupt) { OCCRL_KERNEL(attend)(inputs, queries, results, interrupt); });
+  run_interruptibly([&](Interrupt& interrupt) {
+    OCCRL_WIDE_KERNEL(attend)(inputs, queries, results, interrupt);
+  });
 }
 
 void backward(const py::tuple& input_fields, const py::tuple& query_fields, py::handle updates,
@@ -82,7 +84,7 @@ void backward(const py::tuple& input_fields, const py::tuple& query_fields, py::
                                      to_address(grad_queries), to_address(grad_logit_bias),
                                      to_address(coefficients), to_address(directions)};
   run_interruptibly([&](Interrupt& interrupt) {
-    OCCRL_KERNEL(attend_backward)(inputs, queries, results, gradients, interrupt);
+    OCCRL_WIDE_KERNEL(attend_backward)(inputs, queries, results, gradients, interrupt);
   });
 }
 
@@ -122,7 +124,7 @@ void backward_to_inputs(const py::tuple& input_fields, const py::list& pairs, py
   }
   void *keys = to_address(grad_keys), *norm = to_address(grad_norm);
   run_interruptibly([&](Interrupt& interrupt) {
-    OCCRL_KERNEL(input_gradient)(inputs, factors, keys, norm, interrupt);
+    OCCRL_WIDE_KERNEL(input_gradient)(inputs, factors, keys, norm, interrupt);
   });
 }
 
@@ -131,8 +133,9 @@ void update(const py::tuple& fields, int64_t round, py::handle current, py::hand
   const Slots slots = to_slots(fields);
   const SlotValues values{to_address(current), to_address(means), to_address(queries),
                           to_address(logit_bias)};
-  run_interruptibly(
-      [&](Interrupt& interrupt) { OCCRL_KERNEL(update_slots)(slots, round, values, interrupt); });
+  run_interruptibly([&](Interrupt& interrupt) {
+    OCCRL_WIDE_KERNEL(update_slots)(slots, round, values, interrupt);
+  });
 }
 
 void update_backward(const py::tuple& fields, int64_t round, int64_t first, py::handle current,
@@ -141,7 +144,7 @@ void update_backward(const py::tuple& fields, int64_t round, int64_t first, py::
   const SlotGradients gradients{to_address(current), to_address(means), to_address(queries),
                                 to_address(logit_bias), to_address(tape)};
   run_interruptibly([&](Interrupt& interrupt) {
-    OCCRL_KERNEL(update_slots_backward)(slots, round, first, gradients, interrupt);
+    OCCRL_WIDE_KERNEL(update_slots_backward)(slots, round, first, gradients, interrupt);
   });
 }
 

@@ -97,7 +97,15 @@ void multiply(Scalars<T> left, const T* right, Into into, T* out, int64_t stride
   constexpr decltype(&multiply_rows<1, 4, T>) kByRows[] = {
       multiply_rows<1, 4, T>, multiply_rows<2, 4, T>, multiply_rows<3, 4, T>,
       multiply_rows<4, 2, T>, multiply_rows<5, 2, T>, multiply_rows<6, 2, T>};
-  for (int64_t row = 0; row < left.rows;) {
+  int64_t row = 0;
+  if constexpr (kVectorBytes == 64) {
+    // With rows of one vector, it takes more of them to keep the multipliers busy.
+    for (; stride == kLanes<T> && row + 8 <= left.rows;
+         row += 8, left.data += 8 * left.row_stride) {
+      multiply_rows<8, 1>(left, right, out + row * stride, stride, stride, into);
+    }
+  }
+  while (row < left.rows) {
     const int64_t remaining = left.rows - row;
     const int64_t count = remaining <= 6 ? remaining : remaining <= 9 ? 4 : 6;
     kByRows[count - 1](left, right, out + row * stride, stride, stride, into);

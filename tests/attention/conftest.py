@@ -43,12 +43,7 @@ def _seed():
 
 
 @pytest.fixture(params=["float32", "float64"])
-def cpp(request, isa):
-    return Backend("cpu", getattr(torch, request.param))
-
-
-@pytest.fixture(params=["float32", "float64"])
-def wide_cpp(request, wide_isa):
+def cpp(request, wide_isa):
     return Backend("cpu", getattr(torch, request.param))
 
 

@@ -61,7 +61,7 @@ def attend_on(threads):
         torch.set_num_threads(before)
 
 
-def test_results_do_not_depend_on_the_thread_count(isa):
+def test_results_do_not_depend_on_the_thread_count(wide_isa):
     for threads in (2, 5):
         assert all(map(torch.equal, attend_on(1), attend_on(threads)))
 

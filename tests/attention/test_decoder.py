@@ -56,11 +56,11 @@ SHAPES = [
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-def test_cpp_is_the_oracle(wide_cpp, shape):
-    check(wide_cpp, *shape)
+def test_cpp_is_the_oracle(cpp, shape):
+    check(cpp, *shape)
 
 
-@pytest.mark.parametrize("isa", ["scalar"], indirect=True)
+@pytest.mark.parametrize("wide_isa", ["scalar"], indirect=True)
 @pytest.mark.parametrize("shape", SHAPES[::3])
 def test_the_plain_twin_is_the_oracle(cpp, shape):
     check(cpp, *shape, fused=False)

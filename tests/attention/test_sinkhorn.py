@@ -75,8 +75,8 @@ def check_against_the_textbook(backend, slots, length, dim, bias, monkeypatch):
     ("slots", "length", "dim", "bias"),
     [(4, 256, 32, False), (3, 45, 13, True), (17, 1100, 70, False), (2, 5, 3, True)],
 )
-def test_cpp_is_the_textbook(wide_cpp, slots, length, dim, bias, monkeypatch):
-    check_against_the_textbook(wide_cpp, slots, length, dim, bias, monkeypatch)
+def test_cpp_is_the_textbook(cpp, slots, length, dim, bias, monkeypatch):
+    check_against_the_textbook(cpp, slots, length, dim, bias, monkeypatch)
 
 
 @pytest.mark.parametrize(
@@ -104,23 +104,23 @@ def check_masks(backend, implicit):
 
 
 @pytest.mark.parametrize("implicit", [False, True])
-def test_cpp_ignores_absent_inputs(wide_cpp, implicit):
-    check_masks(wide_cpp, implicit)
+def test_cpp_ignores_absent_inputs(cpp, implicit):
+    check_masks(cpp, implicit)
 
 
 def test_triton_ignores_absent_inputs(triton):
     check_masks(triton, implicit=True)
 
 
-def test_sharp_attention_stays_close(wide_cpp):
-    module = build(wide_cpp, 4, 8, bias=True)
+def test_sharp_attention_stays_close(cpp):
+    module = build(cpp, 4, 8, bias=True)
     module.to_q.weight.detach().mul_(30)
     module.weigh.weight.detach().mul_(30)
     twin = copy.deepcopy(module).double()
     twin.fused = False
-    inputs, start = wide_cpp.randn(3, 50, 8), wide_cpp.randn(3, 4, 8)
-    expected = run(wide_cpp, twin, *exact(inputs, start))
-    wide_cpp.assert_close(run(wide_cpp, module, inputs, start), expected, slack=300)
+    inputs, start = cpp.randn(3, 50, 8), cpp.randn(3, 4, 8)
+    expected = run(cpp, twin, *exact(inputs, start))
+    cpp.assert_close(run(cpp, module, inputs, start), expected, slack=300)
 
 
 def test_a_nan_stays_in_its_item(wide_isa):
@@ -130,10 +130,10 @@ def test_a_nan_stays_in_its_item(wide_isa):
     assert slots.isnan().all(dim=(1, 2)).tolist() == [False, True, False]
 
 
-def test_results_do_not_depend_on_the_thread_count(wide_cpp, on_threads):
-    module = build(wide_cpp, 3, 8)
-    inputs, start = wide_cpp.randn(7, 700, 8), wide_cpp.randn(7, 3, 8)
-    one, three = (on_threads(n, lambda: run(wide_cpp, module, inputs, start)) for n in (1, 3))
+def test_results_do_not_depend_on_the_thread_count(cpp, on_threads):
+    module = build(cpp, 3, 8)
+    inputs, start = cpp.randn(7, 700, 8), cpp.randn(7, 3, 8)
+    one, three = (on_threads(n, lambda: run(cpp, module, inputs, start)) for n in (1, 3))
     assert all(map(torch.equal, one.values(), three.values()))
 
 
