@@ -121,6 +121,8 @@ def _into(gradients: Gradients, **others: Tensor | None) -> DecoderArrays:
 
 
 def _wanted(ctx: Any, gradients: Any) -> tuple[Any, ...]:
+    if ctx.needs_input_grad[2] or any(ctx.needs_input_grad[4:]):
+        raise RuntimeError("this graph was recorded for positions and a target with no gradient")
     origins, weights, background = gradients
     padded = origins, weights, None, background, *[None] * 5
     return tuple(x if keep else None for x, keep in zip(padded, ctx.needs_input_grad, strict=False))
@@ -205,8 +207,6 @@ def _save_gradients(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...
 
 
 def _error_backward(ctx: Any, grad_error: Tensor | None, *_: Any) -> tuple[Any, ...]:
-    if ctx.needs_input_grad[7]:
-        raise RuntimeError("this graph was recorded for a target that has no gradient")
     return _wanted(ctx, [None if grad_error is None else grad_error * x for x in ctx.saved_tensors])
 
 

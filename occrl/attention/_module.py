@@ -54,7 +54,7 @@ class SlotAttention(nn.Module):
         if min(num_slots, dim, iters, hidden_dim) < 1:
             raise ValueError("num_slots, dim, iters and hidden_dim must each be at least 1")
         self.num_slots, self.dim, self.iters, self.eps = num_slots, dim, iters, eps
-        self.implicit, self.sinkhorn, self.fused = implicit, sinkhorn, fused
+        self.implicit, self.fused = implicit, fused
         self.slots_mu = nn.Parameter(torch.zeros(dim))
         self.slots_log_sigma = nn.Parameter(torch.zeros(dim))
         self.norm_inputs = nn.LayerNorm(dim)
@@ -68,6 +68,10 @@ class SlotAttention(nn.Module):
         )
         if sinkhorn:
             self.weigh = nn.Linear(dim, 1, bias=False)
+
+    @property
+    def sinkhorn(self) -> bool:
+        return "weigh" in self._modules
 
     @classmethod
     def from_state_dict(

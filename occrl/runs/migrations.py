@@ -14,7 +14,7 @@ from occrl.io import FULL_RANGE
 from occrl.runs._registry import DEFAULT_PRESET, PRESETS
 from occrl.training import RunFolder
 
-# Settings that some or all runs of format 1 lack, with the values that behave as those runs did.
+# Settings that some or all stored runs lack, with the values that behave as those runs did.
 _ADDED = {
     "data.first_frame": 0,
     "data.frame_column": "",
@@ -66,8 +66,10 @@ def upgrade(values: Mapping[str, Any]) -> dict[str, Any]:
     if str(version) not in ("1", str(FORMAT)):
         raise ValueError(f"it has format {version!r}, but this occrl reads up to format {FORMAT}")
     old = _choice(values, "preset") or DEFAULT_PRESET
-    if str(version) != "1" or old not in PRESETS:
+    if old not in PRESETS:
         return values
+    if str(version) != "1":
+        return _completed(values, old)
     new, architecture = old, _choice(values, "model.architecture")
     if architecture in _ARCHITECTURES or (architecture, old) == ("objectness", "pairs"):
         del values["model.architecture"]
@@ -86,10 +88,16 @@ def upgrade(values: Mapping[str, Any]) -> dict[str, Any]:
     )
     unread = {key for name in sharing for key in settings_of(PRESETS[name])} - known
     values = {key: value for key, value in values.items() if key not in unread}
-    # A run's file has every setting of its day. Any other file takes the rest from today's preset.
-    if known - values.keys() <= _ADDED.keys():
-        values = {key: _ADDED[key] for key in known & _ADDED.keys()} | values
+    values = _completed(values, new)
     return values if new == old else values | {"preset": new}
+
+
+def _completed(values: dict[str, Any], preset: str) -> dict[str, Any]:
+    """A run's file has every setting of its day. Any other takes the rest from today's preset."""
+    known = settings_of(PRESETS[preset]).keys()
+    if known - values.keys() <= _ADDED.keys():
+        return {key: _ADDED[key] for key in known & _ADDED.keys()} | values
+    return values
 
 
 def refuse_removed(values: Mapping[str, Any]) -> None:

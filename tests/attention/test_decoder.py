@@ -115,6 +115,14 @@ def test_positions_and_the_target_have_gradients_too(device, index):
     torch.testing.assert_close(ours, plain)
 
 
+@pytest.mark.filterwarnings("ignore:::torch")
+def test_a_recording_refuses_a_gradient_that_it_was_not_made_for():
+    decoder, slots, positions, _ = problem()
+    recorded = torch.export.export(decoder, (slots, positions)).module()
+    with pytest.raises(RuntimeError, match="recorded for positions"):
+        recorded(slots, positions.requires_grad_())[0].sum().backward()
+
+
 def test_the_error_is_the_same_with_no_gradient(device):
     decoder, *operands = problem(device)
     tracked = decoder.squared_error(*operands)

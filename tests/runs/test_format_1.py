@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import occrl
-from occrl.config import override, read_toml, settings_of
+from occrl.config import override, read_toml, settings_of, to_toml
 from occrl.runs import PRESETS, _runs, resolve
 from occrl.training import RunFolder
 
@@ -99,6 +99,12 @@ def test_no_change_to_a_preset_reaches_an_old_run(name, monkeypatch):
         except ValueError:
             continue
     assert resolve(FIXTURES / name / "config.toml") == (preset, config)
+
+
+def test_a_run_from_before_a_setting_existed_behaves_as_it_did(tmp_path):
+    lines = to_toml("balls", PRESETS["balls"]).splitlines()
+    (tmp_path / "old.toml").write_text("\n".join(x for x in lines if "head_gain" not in x))
+    assert resolve(tmp_path / "old.toml")[1].model.head_gain == 1
 
 
 def test_a_file_with_a_few_settings_takes_the_rest_from_todays_preset(tmp_path):
