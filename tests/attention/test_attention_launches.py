@@ -110,6 +110,6 @@ def test_without_triton_it_warns_once_and_works(lack, cause, tmp_path):
     command = sys.executable, "-c", WITHOUT_TRITON, lack
     result = subprocess.run(command, env=env, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
-    assert "slot attention uses plain torch" in result.stdout
+    assert "occrl.attention uses plain torch" in result.stdout
     assert cause in result.stdout
     assert result.stdout.split()[-1] == "1"

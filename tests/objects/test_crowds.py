@@ -30,7 +30,7 @@ class Squares(torch.nn.Module):
         super().__init__()
         self.offset_unit, self.latents = torch.nn.Parameter(torch.ones(1)), latents
 
-    def forward(self, images, noise):
+    def infer(self, images, noise):
         return self.find(images, noise).slots
 
     def find(self, images, noise):

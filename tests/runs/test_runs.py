@@ -16,7 +16,8 @@ from occrl.training import TrainingDivergedError
 
 SMALL = {
     "scene": {"objects": 2, "image_size": 32, "radius": 0.12},
-    "train": {"steps": 500, "batch_size": 8, "validate_every": 250, "accelerator": "cpu"},
+    "train": {"steps": 1000, "validate_every": 500, "accelerator": "cpu"},
+    "loss": {"latent_start": 400, "pixel_stride": 2},
     "eval": {"scenes": 100, "validation_scenes": 8},
 }
 
@@ -40,6 +41,7 @@ def test_a_short_run_learns_and_is_scored_the_same_when_loaded(trained):
     metrics = json.loads((trained[1] / "metrics.json").read_text())
     assert metrics["mcc"] > 0.98
     assert metrics["ld"] > 0.96
+    assert metrics["mask_iou"] > 0.6
     assert metrics["untrained"]["ld"] < 0.5
     assert evaluate(trained[1]).items() <= metrics.items()
 
@@ -67,7 +69,7 @@ def test_the_report_is_self_contained(trained):
     [
         ({}, "already holds a run"),
         ({"resume": True, "seed": 1}, "seed = 1: it was started with 0"),
-        ({"resume": True, "overrides": {"train.steps": 3}}, "at step 500, past"),
+        ({"resume": True, "overrides": {"train.steps": 3}}, "at step 1000, past"),
     ],
 )
 def test_an_existing_run_is_left_alone(copy, arguments, message):

@@ -77,7 +77,6 @@ OTHER = {
     "data.hold_out": "groups",
     "model.encoder_revision": "0",
     "model.slots": 5,
-    "model.starts": 2,
     "model.patch": 2,
     "model.smallest_map": 16,
     "loss.slot_cue": 1e4,
@@ -159,7 +158,8 @@ def test_each_setting_changes_the_run_or_is_refused(preset, data, tmp_path):
     base = shrunk(preset, data)
     require_effect(preset, base, {})
     usual, idle = list(observations(preset, base, tmp_path)), []
-    for key in settings_of(base):
+    # Untrained, one start is the best for every image. tests/objects/test_network.py covers it.
+    for key in settings_of(base).keys() - {"model.starts"}:
         change = {key: another_value(base, key)}
         change |= {"loss.counterparts_every": 1} if key == "loss.counterparts" else {}
         try:

@@ -12,7 +12,7 @@ _SHAPES = {
     # One token then sees a whole object, which its shape takes.
     "model": {"encoder_layers": 2},
     # With less of either loss, a cross passes for a square.
-    "loss": {"latent_weight": 0.15, "robust_scale": 0, "pixel_stride": 3},
+    "loss": {"latent_weight": 0.15, "robust_scale": 0, "pixel_stride": 2},
     "train.steps": 6000,
 }
 _SEEDED = {
