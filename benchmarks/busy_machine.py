@@ -1,4 +1,4 @@
-"""Prints what a `balls` step costs on two cores, idle and beside one busy process.
+"""Prints what a `balls-seeded` step costs on two cores, idle and beside one busy process.
 
 The target is that, beside the busy process, training with the defaults takes at most 1.5 times as
 long as with one thread. The idle cost is relative to OpenMP's own spinning. It needs Linux, and a
@@ -36,7 +36,7 @@ COMMAND = """
 from occrl import cli
 
 app = cli.app
-cli.app = lambda **options: (time_steps(), app(["train", "balls"], **options))
+cli.app = lambda **options: (time_steps(), app(["train", "balls-seeded"], **options))
 cli.main()
 """
 PYTHON = """
@@ -44,7 +44,7 @@ import torch
 import occrl
 
 time_steps()
-occrl.train("balls")
+occrl.train("balls-seeded")
 """
 
 

@@ -1,9 +1,8 @@
-"""Prints the share of a `balls` training step that matching takes, as a Markdown table.
+"""Prints the share of a `balls-seeded` training step that matching takes, as a Markdown table.
 
 The steps are the first of a run, when untrained latents make matching hardest.
 """
 
-import dataclasses
 import tempfile
 import time
 from typing import Any
@@ -11,18 +10,21 @@ from unittest import mock
 
 import torch
 
-from occrl.objects import LossConfig, ObjectsConfig, SlotMethod, _losses
+from occrl.config import override
+from occrl.objects import SlotMethod, _losses
+from occrl.runs import PRESETS
+from occrl.training import TrainConfig
 from occrl.training._loop import fit
 from occrl.training._processes import launch
 from occrl.training._run import RunFolder
 from occrl.training._stepper import Stepper
 
-TRAIN = dataclasses.replace(ObjectsConfig().train, steps=200, validate_every=0, accelerator="cpu")
+TRAIN = TrainConfig(steps=200, validate_every=0, accelerator="cpu")
 
 
 def seconds_per_step(matcher: str) -> tuple[float, float]:
     """Return the processor time of a step, and of building and solving its matchings."""
-    method = SlotMethod(ObjectsConfig(loss=LossConfig(matcher=matcher), train=TRAIN))
+    method = SlotMethod(override(PRESETS["balls-seeded"], {"loss.matcher": matcher}))
     spent = {"take": 0.0, "match_slots": 0.0}
 
     def timing(owner: object, name: str) -> Any:
