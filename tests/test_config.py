@@ -33,6 +33,7 @@ def test_a_file_round_trips_however_it_was_saved(tmp_path):
         ("loss.matcher=greedy", "loss.matcher should be 'exact', 'lp', 'hungarian' or"),
         ("model.slots=2", "too few for 3 objects"),
         ("scene.image_size=50", "multiple of model.patch"),
+        ("scene.background=texture", "start from the preset balls-seeded"),
         ("train.steps", "expected KEY=VALUE"),
     ],
 )

@@ -96,16 +96,12 @@ SPARSE = _list(
     },
 )
 
-_SMALL = {"scene.radius": 0.04, "scene.gap": 0.12}
 _SHAPES = "x, y, colour and shape"
 SCENES = _list(
     "Four properties, and harder scenes",
     {
         _SHAPES: slots({}, "shapes"),
-        "The authors' radius, 0.04": slots(_SMALL),
-        "The same, with a stride of 2 and four times the reconstruction weight": slots(
-            {**_SMALL, "loss.pixel_stride": 2, "loss.reconstruction_weight": 80}
-        ),
+        "The authors' radius, 0.04": slots({"scene.radius": 0.04, "scene.gap": 0.12}),
         "Six objects": slots({"scene.objects": 6}),
         "Occlusion": slots({"scene.objects": 4, "scene.radius": 0.12, "scene.occlusion": True}),
     },

@@ -35,7 +35,16 @@ STACKED = {
 CASES = {
     "balls": ("balls", SMALL | {"loss.latent_start": 5, "train.steps": 10}, 2),
     "bf16": ("balls", SMALL | {"loss.matcher": "hungarian", "train.precision": "bf16-mixed"}, 1),
-    "shapes": ("shapes", SMALL | {"scene.distractors": "angle", "scene.background": "texture"}, 1),
+    "shapes": (
+        "shapes",
+        SMALL
+        | {
+            "scene.distractors": "angle",
+            "scene.background": "texture",
+            "model.fit_background": True,
+        },
+        1,
+    ),
     "minimum": ("balls", SMALL | {"scene.moved": 1, "loss.matcher": "minimum"}, 1),
     "plain": ("balls-plain", SMALL | {"loss.latent_start": 0}, 1),
     "paper": ("balls-paper", SMALL | {"loss.latent_start": 0}, 1),

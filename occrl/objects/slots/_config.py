@@ -152,7 +152,7 @@ _TRAIN = TrainConfig(
     steps=4000,
     batch_size=8,
     learning_rate=4e-3,
-    warmup_steps=30,
+    warmup_steps=300,
     log_every=50,
     validate_every=500,
     checkpoint_every=1000,
@@ -183,6 +183,12 @@ class ObjectsConfig(ScenesRunConfig):
             raise ValueError(
                 f"model.slots is {self.model.slots}, too few for {self.objects} objects"
                 + " and the background" * flat
+            )
+        painted = self.scene.background in ("gradient", "texture")
+        if painted and self.model.decoder == "broadcast" and not self.model.fit_background:
+            raise ValueError(
+                f'scene.background is "{self.scene.background}", but this decoder draws one flat '
+                "colour; start from the preset balls-seeded, or set model.fit_background=true"
             )
         if self.loss.matcher == "minimum" and self.scene.offsets_per_pair > 1:
             raise ValueError('loss.matcher "minimum" takes one offset a pair; set scene.moved=1')

@@ -6,7 +6,7 @@ from torch import nn
 from occrl.objects.networks._layers import keeping_variance
 
 # Edges must outweigh the position that is added to each token.
-_EDGE_GAIN = 8.0
+_EDGE_GAIN = 12.0
 
 
 def patch_encoder(channels: int, patch: int, hidden: int, width: int, depth: int) -> nn.Module:

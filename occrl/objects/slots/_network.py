@@ -22,6 +22,7 @@ from occrl.objects.slots._initialisers import Cues, RandomSlots, SeededSlots
 
 # With tokens of unit variance, the logits of their weights then span a few units.
 _WEIGHING = 0.63
+_SHARPNESS, _KEEPING, _POSITION_GAIN = 2.2, -2.0, 2.0
 _COMPARED_SIDE = 32
 
 
@@ -74,6 +75,7 @@ class ObjectNetwork(ObjectFinder):
         self.head = _head(config, properties)
         if config.encoder == "edges" and config.sinkhorn:
             self._weigh_against_blank_tokens()
+            self._start_as_k_means()
 
     @torch.no_grad()
     def _weigh_against_blank_tokens(self) -> None:
@@ -86,6 +88,22 @@ class ObjectNetwork(ObjectFinder):
         direction = nn.functional.normalize(blank.mean() - blank, dim=0)
         self.attention.weigh.weight.copy_(_WEIGHING * direction).requires_grad_(False)
         self.attention.norm_inputs.requires_grad_(False)
+
+    @torch.no_grad()
+    def _start_as_k_means(self) -> None:
+        """Initialise attention so that a slot moves to the mean of the tokens that are like it.
+
+        From random projections, a slot need not ask again for what it took. Some runs then learn
+        to part the objects by a few colours alone, and confuse the others for good.
+        """
+        attention, width = self.attention, self.config.width
+        for layer in attention.to_q, attention.to_k:
+            nn.init.eye_(layer.weight).mul_(_SHARPNESS)
+        nn.init.eye_(attention.to_v.weight)
+        # The GRU's rows are the reset gate's, the update gate's, and then the new state's.
+        attention.gru.bias_ih[width : 2 * width] = _KEEPING
+        nn.init.eye_(attention.gru.weight_ih[2 * width :])
+        self.embed_position.weight *= _POSITION_GAIN
 
     @torch.no_grad()
     def calibrate(self, images: Tensor, offsets: Tensor) -> None:
