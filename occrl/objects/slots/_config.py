@@ -61,7 +61,7 @@ class ModelConfig:
     slots: SlotCount = 0
     width: Width = 32
     iterations: Few = 7
-    starts: Few = 4
+    starts: Few = 8
     patch: Few = 4
     patch_channels: Width = 16
     encoder_layers: Few = 1
