@@ -37,7 +37,7 @@ build/.sanitized: $(BUILD_INPUTS) | $(BIN)/python
 		-C cmake.define.OCCRL_SANITIZE=ON -C cmake.define.OCCRL_CUDA=off -C install.strip=false
 	touch $@
 
-# Compiles the Triton kernels for sm_80 and sm_90, with the installed Triton and with the oldest
+# Compiles the Triton kernels for sm_80 to sm_120, with the installed Triton and with the oldest
 # that is supported. It needs no GPU.
 triton-compile: $(VENV)/.with-test build/triton-3.6
 	$(BIN)/python tests/attention/compile_triton.py $(ARGS)

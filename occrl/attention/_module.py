@@ -179,6 +179,9 @@ class SlotAttention(nn.Module):
             raise ValueError(f"expected slots [{items}, S, {self.dim}], got {list(slots.shape)}")
         if num_slots is not None and num_slots != slots.shape[1]:
             raise ValueError(f"num_slots is {num_slots}, but {slots.shape[1]} slots were given")
+        if torch.distributed.is_available() and torch.distributed.is_initialized():
+            # DistributedDataParallel waits for a gradient of every parameter. These get zeros.
+            return slots + (self.slots_mu[:0] + self.slots_log_sigma[:0]).sum()
         return slots
 
     def _projections(self, inputs: Tensor, mask: Tensor | None, slots: Tensor) -> Projections:

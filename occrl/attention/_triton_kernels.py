@@ -53,7 +53,8 @@ def _read_tile(base, stride, first, present, WIDTH, WIDTH_BLOCK: tl.constexpr):
     """Absent inputs are not read, so they may hold anything."""
     rows, columns = tl.arange(0, present.shape[0])[:, None], tl.arange(0, WIDTH_BLOCK)[None, :]
     start = base + tl.cast(first, tl.int64) * stride
-    return tl.load(start + rows * stride + columns, present & (columns < WIDTH), other=0.0)
+    cells = start + rows.to(tl.int64) * stride + columns
+    return tl.load(cells, present & (columns < WIDTH), other=0.0)
 
 
 @triton.jit
@@ -90,6 +91,15 @@ def _dot_each_slot(tile, per_slot, PRECISION: tl.constexpr):
     for index in tl.static_range(len(tile)):
         total = tl.dot(tile[index], tl.trans(per_slot[index]), total, input_precision=PRECISION)
     return total
+
+
+@triton.jit
+def _rounded(weights, OPERAND: tl.constexpr, PRECISION: tl.constexpr):
+    """The weights as a product sees them. Tensor cores would cut a float32 short, not round it."""
+    if tl.float32 == OPERAND and PRECISION == "tf32":
+        bits = (weights.to(tl.int32, bitcast=True) + 0x1000) & -0x2000
+        weights = tl.where(weights == weights, bits.to(tl.float32, bitcast=True), weights)
+    return weights.to(OPERAND)
 
 
 @triton.jit
@@ -175,7 +185,7 @@ def forward(
             base = values + item * value_item_stride
             v = _read_chunks(base, value_stride, first, present, VALUE_WIDTH, CHUNK, OPERAND)
         # Totals are of the rounded weights, so that an update is still a mean.
-        weights = weights.to(OPERAND)
+        weights = _rounded(weights, OPERAND, PRECISION)
         sums = _add_weighted(sums, v, weights, PRECISION)
         totals += weights.to(tl.float32)
         if maps is not None:

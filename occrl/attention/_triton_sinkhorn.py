@@ -18,6 +18,7 @@ from occrl.attention._triton_kernels import (
     _map_cells,
     _present,
     _read_chunks,
+    _rounded,
     _write_chunks,
     _zero_chunks,
 )
@@ -212,6 +213,6 @@ def weighted_sums(
         present = _present(mask, item, length, first, TILE)
         k = _read_chunks(keys + item * length * WIDTH, WIDTH, first, present, WIDTH, CHUNK, OPERAND)
         own = _read_rows(_row(weights, item, 0, length, ROWS), length, first, COUNT, TILE, BLOCK)
-        sums = _add_weighted(sums, k, own.to(OPERAND), PRECISION)
+        sums = _add_weighted(sums, k, _rounded(own, OPERAND, PRECISION), PRECISION)
     part = (item * tl.num_programs(1) + tl.program_id(1)) * COUNT
     _write_chunks(partial_sums + part * WIDTH, WIDTH, COUNT, WIDTH, sums, 1.0)

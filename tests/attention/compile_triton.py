@@ -1,4 +1,4 @@
-"""Compiles the Triton kernels for sm_80 and sm_90 with no GPU, and checks what ptxas reports.
+"""Compiles the Triton kernels for sm_80 to sm_120 with no GPU, and checks what ptxas reports.
 
 The package's own launchers choose the arguments, so these are the very kernels that a GPU gets.
 With `--all` it takes every dtype at widths from 32 to 256.
@@ -18,7 +18,8 @@ from triton.backends.compiler import GPUTarget
 
 from occrl.attention import BroadcastDecoder, SlotAttention, _routing, slot_attention
 
-# A block's limit on sm_86 and sm_89, which have the least of the GPUs that take these kernels.
+CAPABILITIES = 80, 86, 90, 120
+# A block's limit on sm_86, sm_89 and sm_120, the least among the GPUs that take these kernels.
 SHARED_BYTES = 99 * 1024
 
 
@@ -146,7 +147,7 @@ def main(cases):
     print("| GPU | Case | dtype | Kernel | Registers | Spilled bytes | Shared bytes |")
     print("| --- | --- | --- | --- | ---: | ---: | ---: |")
     usages, failures = compile_in_place_of_launching(), []
-    for capability, case in itertools.product((80, 90), cases):
+    for capability, case in itertools.product(CAPABILITIES, cases):
         triton.runtime.driver.set_active(AbsentGpu(capability))
         usages.clear()
         run_both_ways(case)

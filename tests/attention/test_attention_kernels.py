@@ -140,6 +140,9 @@ def check_module(
     """Weights stay in float32 beside half-precision inputs, as they do under autocast."""
     precise = torch.promote_types(backend.dtype, torch.float32)
     module = perturbed(SlotAttention(slots, dim, hidden_dim=hidden, bias=bias))
+    if (judge or backend).dtype.itemsize < 4:
+        # Near a ReLU's corner, rounding decides whether a whole term of the gradient is there.
+        module.mlp[1].bias.data.copy_(5 * (-1) ** torch.arange(hidden))
     if by_layers:
         module.gru.register_forward_hook(lambda *_: None)
     module.to(backend.device, precise)

@@ -237,6 +237,7 @@ def test_each_linear_layer_may_be_sharded():
         inputs, start = torch.randn(2, 9, DIM), torch.randn(2, 3, DIM)
         results = [outcome(module, inputs, start) for module in built(shard, "cpu", bias=True)]
         for *_, gradients, _ in results:
+            del gradients["slots_mu"], gradients["slots_log_sigma"]
             gradients |= {name: g.full_tensor() for name, g in gradients.items() if g is not None}
     torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
 

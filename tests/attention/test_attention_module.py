@@ -158,3 +158,18 @@ def test_wrong_arguments_are_named():
     module.iters = 0
     with pytest.raises(ValueError, match="iters must be at least 1"):
         module(k)
+
+
+def test_slots_of_your_own_train_under_distributed_data_parallel():
+    distributed = torch.distributed
+    module, inputs, own = SlotAttention(2, 4), torch.randn(1, 5, 4), torch.randn(1, 2, 4)
+    expected = module(inputs, slots=own)
+    distributed.init_process_group("gloo", store=distributed.HashStore(), rank=0, world_size=1)
+    try:
+        parallel = torch.nn.parallel.DistributedDataParallel(module)
+        for _ in range(3):
+            (slots := parallel(inputs, slots=own)).sum().backward()
+    finally:
+        distributed.destroy_process_group()
+    assert torch.equal(slots, expected)
+    assert not module.slots_mu.grad.any()
