@@ -67,7 +67,10 @@ class GpuSteps(Generic[Result]):
     def _launch(self, batch: Batch) -> Result:
         key = batch.variant, *((name, each.shape) for name, each in batch.tensors.items())
         self._calls[key] += 1
-        if self._captures and self._calls[key] == WARM_UP_STEPS + 1:
+        if self._calls[key] <= WARM_UP_STEPS:
+            # An eager step cannot use the graphs' memory, and both at once may not fit.
+            self._graphs.clear()
+        elif self._captures and key not in self._graphs:
             try:
                 self._graphs[key] = self._capture(self._on_device(batch))
             except RuntimeError as error:
@@ -96,11 +99,13 @@ class GpuSteps(Generic[Result]):
         # Collecting an earlier run's graph in the middle of a capture would spoil it.
         gc.collect()
         graph = cuda.CUDAGraph()
+        # Graphs may share memory, since none runs beside another or reads what another left.
+        pool = next((each.graph.pool() for each in self._graphs.values()), None)
         # `cuda.graph` does not go back to the former stream if the capture fails.
         with (
             self._on_side_stream(),
             _capturable(self._groups),
-            cuda.graph(graph, stream=self._side),
+            cuda.graph(graph, pool, stream=self._side),
             _refusing_to_wait(),
         ):
             result = self._step(inputs)

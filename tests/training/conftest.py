@@ -68,8 +68,12 @@ class Tape(TorchDispatchMode):
 
         return patch.object(Tensor, name, read)
 
+    def pool(self):
+        return self.memory
+
     @contextmanager
-    def capture(self):
+    def capture(self, pool):
+        self.memory = pool or object()
         try:
             with ExitStack() as stack:
                 for name in ("numpy", "tolist", "cpu"):
@@ -106,7 +110,7 @@ def pretended_cuda(graphs):
         Stream=lambda device: stream,
         current_stream=checked(real.current_stream, stream),
         get_sync_debug_mode=checked(real.get_sync_debug_mode, 0),
-        graph=lambda graph, stream: graph.capture(),
+        graph=lambda graph, pool, stream: graph.capture(pool),
         set_sync_debug_mode=checked(real.set_sync_debug_mode),
         stream=checked(real.stream, nullcontext()),
     )

@@ -2,6 +2,7 @@
 
 import shutil
 import signal
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -12,9 +13,11 @@ from torch import nn
 from occrl import runs
 from occrl.config import override
 from occrl.training import (
+    Batch,
     RunFolder,
     TrainingDivergedError,
     TrainingInterrupted,
+    _graphs,
     _stepper,
     fit,
     launch,
@@ -126,6 +129,31 @@ def test_each_variant_has_fixed_shapes_and_images_travel_as_bytes(case):
         floats = "backgrounds", "pixel_noise"
         images = [each for name, each in tensors.items() if each.ndim > 3 and name not in floats]
         assert all(each.dtype == torch.uint8 for each in images)
+
+
+def test_graphs_share_their_memory_and_hold_none_during_an_eager_step(monkeypatch, gpu):
+    if gpu.accelerator != "cpu":
+        pytest.skip("it watches the stand-in's graphs")
+    alive, beside_eager = weakref.WeakSet(), []
+    capture = _graphs.GpuSteps._capture
+
+    def watched(self, inputs):
+        captured = capture(self, inputs)
+        alive.add(gpu.graphs.pop())
+        return captured
+
+    def step(batch):
+        if not torch._C._len_torch_dispatch_stack():
+            beside_eager.append(len(alive))
+        return batch.tensors["x"] + batch.variant
+
+    monkeypatch.setattr(_graphs.GpuSteps, "_capture", watched)
+    steps = _graphs.GpuSteps(step, [], torch.device("cpu"), capture=True)
+    for index, variant in enumerate([0] * 5 + [1, 0] * 5):
+        assert steps(Batch({"x": torch.tensor([index])}, variant)) == index + variant
+    assert beside_eager == [0] * 2 * WARM_UP_STEPS
+    assert len(alive) == 2
+    assert len({each.pool() for each in alive}) == 1
 
 
 def test_a_stride_that_does_not_divide_the_image_has_a_graph_for_each_grid(gpu, tmp_path):
