@@ -43,7 +43,10 @@ set(SOURCES
 # Compiled once per instruction set, each time into the namespace OCCRL_ISA.
 set(KERNELS
   csrc/assignment/batch.cpp
+  csrc/detection/batch.cpp
   csrc/double_matching/batch.cpp
+  csrc/transport/capacities.cpp
+  csrc/transport/clouds.cpp
 )
 set(BINDINGS
   csrc/bindings/module.cpp
@@ -52,6 +55,7 @@ set(BINDINGS
   csrc/bindings/direct.cpp
   csrc/bindings/sparse.cpp
   csrc/bindings/double_matching.cpp
+  csrc/bindings/detection.cpp
   csrc/bindings/cuda.cpp
 )
 
@@ -62,13 +66,12 @@ else()
   set(PACKAGE occrl)
   # What only the full package holds.
   list(APPEND SOURCES csrc/slot_attention/host.cpp)
-  list(APPEND KERNELS csrc/detection/batch.cpp csrc/slot_attention/weights.cpp)
+  list(APPEND KERNELS csrc/slot_attention/weights.cpp)
   # These are compiled for AVX-512 as well.
   set(WIDE_KERNELS csrc/decoder/decoder.cpp csrc/slot_attention/passes.cpp
     csrc/slot_attention/sinkhorn.cpp csrc/slot_attention/slots.cpp)
   list(APPEND KERNELS ${WIDE_KERNELS})
-  list(APPEND BINDINGS csrc/bindings/decoder.cpp csrc/bindings/detection.cpp
-    csrc/bindings/slot_attention.cpp)
+  list(APPEND BINDINGS csrc/bindings/decoder.cpp csrc/bindings/slot_attention.cpp)
 endif()
 
 # The linker keeps the first copy of an inline function that it meets. The widest objects therefore
@@ -96,8 +99,9 @@ set(PYBIND11_FINDPYTHON ON)
 find_package(pybind11 CONFIG REQUIRED)
 pybind11_add_module(_core NO_EXTRAS ${BINDINGS})
 target_link_libraries(_core PRIVATE ${OBJECTS} Threads::Threads ${CMAKE_DL_LIBS})
-# Only the bindings and the CUDA kernels see this, so a compiler cache can share the other objects.
-target_compile_definitions(_core PRIVATE $<$<BOOL:${OCCRL_MATCHERS_ONLY}>:OCCRL_MATCHERS_ONLY>)
+# Only the bindings see this, so a compiler cache can share the other objects.
+target_compile_definitions(_core PRIVATE
+  $<$<AND:$<BOOL:${OCCRL_MATCHERS_ONLY}>,$<COMPILE_LANGUAGE:CXX>>:OCCRL_MATCHERS_ONLY>)
 # Most of the time of compiling a binding goes to pybind11's headers, so they are one unit.
 set_target_properties(_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 include(csrc/cuda/cuda.cmake)

@@ -46,7 +46,10 @@ def _best_times(contenders: Mapping[str, Timed], rounds: int) -> dict[str, float
 
 @pytest.fixture
 def compare(benchmark: BenchmarkFixture) -> Callable[..., Comparison]:
-    """Each contender is a pair: a call, and the number of problems that it solves."""
+    """Each contender is a pair: a call, and the number of problems that it solves.
+
+    `timed` has the microseconds of further peers, from an earlier comparison in the same test.
+    """
     first = len(ROWS)
 
     def run(
@@ -60,10 +63,12 @@ def compare(benchmark: BenchmarkFixture) -> Callable[..., Comparison]:
         rounds: int = 12,
         column: str | None = None,
         dtype: str | None = None,
+        timed: Mapping[str, float] | None = None,
     ) -> Comparison:
         pairs = {"occrl": ours, **peers}
         times = _best_times({name: Timed(*pair) for name, pair in pairs.items()}, rounds)
         own = times.pop("occrl")
+        times |= timed or {}
         speedup = min(times[name] for name in against or times) / own
         result = Comparison(table, case, own, times, speedup, target, column, dtype)
         ROWS.append(result)

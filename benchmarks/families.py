@@ -10,6 +10,7 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 from scipy.spatial import KDTree
+from scipy.spatial.distance import cdist
 
 Array = NDArray[Any]
 Family = Callable[[Generator, int, int], Array]
@@ -205,3 +206,56 @@ FAMILIES: dict[str, Family] = {
     "Rank one": partial(low_rank, rank=1),
     "Rank four": partial(low_rank, rank=4),
 }
+
+
+def logits(rng: Generator, rows: int, cols: int, bias: float = 0) -> Array:
+    """A router's scores, negated. With a `bias`, some experts are everyone's favourites."""
+    return rng.normal(size=(rows, cols)) + bias * rng.normal(size=cols)
+
+
+def clustered(rng: Generator, rows: int, cols: int, dims: int = 8) -> Array:
+    """Squared distances from blobs of unequal sizes to centres that are some of their points."""
+    blobs = 3 * rng.normal(size=(cols, dims))
+    points = rng.choice(blobs, rows, p=rng.dirichlet(np.full(cols, 2.0)))
+    points += rng.normal(size=points.shape)
+    return cdist(points, rng.choice(points, cols, replace=False), "sqeuclidean")
+
+
+TRANSPORT: dict[str, Family] = {
+    "logits": logits,
+    "biased logits": partial(logits, bias=2),
+    "clusters": clustered,
+}
+
+
+def capacities(rng: Generator, rows: int, cols: int, equal: bool) -> Array:
+    """Equal ones are rounded up. Unequal ones add up to the rows."""
+    if equal:
+        return np.full(cols, -(-rows // cols))
+    return rng.multinomial(rows, rng.dirichlet(np.full(cols, 2.0)))
+
+
+def neighbours(rng: Generator, count: int, degree: int = 16, dims: int = 2) -> Any:
+    """Squared distances from uniform points to their nearest among as many others, as CSR.
+
+    That alone seldom has a full matching, so each point also gets its partner in a k-d ordering.
+    """
+    a, b = rng.uniform(0, count ** (1 / dims), (2, count, dims))
+    partner = np.empty(count, int)
+    partner[KDTree(a, 1).indices] = KDTree(b, 1).indices
+    graph = _allowing(np.column_stack([KDTree(b).query(a, degree)[1], partner]))
+    graph.data = ((a.repeat(np.diff(graph.indptr), 0) - b[graph.indices]) ** 2).sum(1)
+    return graph
+
+
+def random_graph(rng: Generator, count: int, degree: int = 16) -> Any:
+    """Uniform costs on random cells, which include a full matching, as CSR."""
+    cols = rng.integers(0, count, (count, degree))
+    graph = _allowing(np.column_stack([cols, rng.permutation(count)]))
+    graph.data = rng.random(graph.nnz)
+    return graph
+
+
+def _allowing(cols: Array) -> Any:
+    rows = np.arange(len(cols)).repeat(cols.shape[1])
+    return csr_array((np.ones(cols.size), (rows, cols.ravel())), (len(cols), len(cols)))

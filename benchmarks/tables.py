@@ -10,7 +10,10 @@ from importlib.metadata import distributions
 from pathlib import Path
 from statistics import geometric_mean
 
-PACKAGES = {"fastlap", "highspy", "lap", "lapcpp", "laprust", "numpy", "scipy", "torch"}
+PACKAGES = {
+    *("fastlap", "highspy", "jax", "k-means-constrained", "lap", "lapcpp", "laprust", "numpy"),
+    *("optax", "ortools", "pot", "scipy", "torch", "torchcfm"),
+}
 
 
 @dataclass(frozen=True)
@@ -90,7 +93,7 @@ def write_record(rows: list[Comparison], path: Path) -> None:
     machine = {
         "processor": names[0] if names else platform.processor(),
         "python": platform.python_version(),
-        **dict(sorted((d.name, d.version) for d in distributions() if d.name in PACKAGES)),
+        **dict(sorted((d.name, d.version) for d in distributions() if d.name.lower() in PACKAGES)),
     }
     exact = (json.dumps(asdict(row), ensure_ascii=False) for row in rows)
     lines = ",\n".join(re.sub(r"(\.\d{4})\d+(?=[,}])", r"\1", line) for line in exact)

@@ -23,23 +23,23 @@ OCCRL_INLINE Bid<Real> find_bid(const Real* values, Real base, const Real* price
     return (kFromBase ? value - base : value) - price;
   };
   V best = splat(kInf<Real>), runner_up = best;
-  Mask<Real> best_block{};
-  for (int start = 0; start < width; start += kBlock * W) {
+  V best_block{}, block{};
+  for (int start = 0; start < width; start += kBlock * W, block += 1) {
     V reduced[kBlock];
     if (uncached) prefetch_stream<kBlock * W>(values + start, kRowAhead);
     for (int k = 0; k < kBlock; ++k)
       reduced[k] = reduce(load(values + start + k * W), load(prices + start + k * W));
     const V least = lowest<kBlock>(reduced);
     runner_up = vmin(runner_up, vmax(least, best));
-    best_block = least < best ? splat<IntOf<Real>>(start) : best_block;
+    best_block = least < best ? block : best_block;
     best = vmin(least, best);
   }
   const V first = fold_min(best);
   const int lane = __builtin_ctz(bits(best == first) | 1u << (W - 1));
-  Real second = fold_min(iota<IntOf<Real>>() == lane ? runner_up : best)[0];
+  Real second = fold_min(iota<Real>() == Real(lane) ? runner_up : best)[0];
 
   // The winning lane of the winning block stands for kBlock columns.
-  const int start = static_cast<int>(best_block[lane]) + lane;
+  const int start = static_cast<int>(best_block[lane]) * kBlock * W + lane;
   Real reduced[kBlock];
   int winner = 0;
   for (int k = 0; k < kBlock; ++k) {

@@ -9,7 +9,7 @@
 namespace occrl::OCCRL_ISA {
 
 // Rows of up to kNarrow vectors are searched in registers, and longer ones in blocks.
-constexpr int kNarrow = 8;
+constexpr int kNarrow = kVectorBytes == 16 ? 16 : 8;
 constexpr int kBlock = 4;
 // How far a scan of one row prefetches, in bytes.
 constexpr int kRowAhead = 1024;
@@ -17,7 +17,7 @@ constexpr int kRowAhead = 1024;
 template <class Real>
 constexpr int padded_width(int cols) {
   const int vectors = (cols + kLanes<Real> - 1) / kLanes<Real>;
-  const int unit = vectors <= kBlock ? 1 : vectors <= kNarrow ? 2 : kBlock;
+  const int unit = vectors <= kBlock ? 1 : vectors <= 8 ? 2 : kBlock;
   return (vectors + unit - 1) / unit * unit * kLanes<Real>;
 }
 
@@ -38,6 +38,10 @@ OCCRL_INLINE auto visit_width(int vectors, Visit visit) {
     case 8:
       return visit(std::integral_constant<int, 8>{});
     default:
+      if constexpr (kNarrow == 16) {
+        if (vectors == 12) return visit(std::integral_constant<int, 12>{});
+        if (vectors == 16) return visit(std::integral_constant<int, 16>{});
+      }
       return visit(std::integral_constant<int, 0>{});
   }
 }

@@ -55,20 +55,22 @@ class DenseSolver {
     return status != Status::kOk || complete ? status : settle_contested();
   }
 
-  // Spares easy, wide rows the copy that clips them at a limit. A few searches that ignore the
-  // limit are enough if they leave no row's dual above it.
-  bool solve_if_easy(const Dense<Real>& cost, Real limit) {
+  // Each row may stay unmatched at the limit, which cuts the searches short. Wide costs need no
+  // clipping. It gives up if they grow long, or would because the limit is `loose`.
+  bool solve_under_limit(const Dense<Real>& cost, Real limit, bool loose) {
     Paths& plain = *(result_ = &first_.start(cost, false, false));
     if (!plain.claim_cheapest(check_, limit) || check_.interrupted()) return false;
     if (plain.free_row_count == 0) return true;
-    if (plain.free_row_count > cost.rows / 4 + 2 || !plain.is_safe()) return false;
-    const auto enough = [&] { return plain.steps_taken() > 2 * cost.rows + 8; };
-    if (plain.match_rows(check_, enough) != Status::kOk) return false;
-    for (int row = 0; row < cost.rows; ++row) {
-      const int col = plain.col_of_row[row];
-      if (col >= 0 && plain.paid[col] - plain.price[col] > limit) return false;
-    }
-    return !loses_precision<Real>(plain, plain.scale());
+    if ((loose && plain.free_row_count > cost.rows / 4 + 2) || !plain.is_safe()) return false;
+    plain.allow_unmatched(limit);
+    const auto enough = [&] {
+      return plain.steps_taken() > 2 * cost.rows &&
+             plain.forecast() > (loose ? 2 : kLongUnderLimit) * cost.rows;
+    };
+    const bool wide = cost.cols > kNarrow * kLanes<Real>;
+    if (!wide) plain.drop_rows_at(limit);
+    const Status status = wide ? plain.match_rows(check_, enough) : plain.match_rows(check_);
+    return status == Status::kOk && !loses_precision<Real>(plain, plain.scale());
   }
 
   const PartialAssignment<Real>& result() const { return *result_; }
@@ -88,8 +90,8 @@ class DenseSolver {
   static_assert(kRowsWorthAuction > kNarrow * kLanes<Real>);
   // In steps for each row of the problem. Searches lengthen, so a forecast of kLong is more than an
   // auction takes.
-  static constexpr int kLong = 10, kPatience = 3, kPatienceWithTies = 128, kWarmTurn = 24,
-                       kPlainTurn = 6;
+  static constexpr int kLong = 10, kLongUnderLimit = 40, kPatience = 3, kPatienceWithTies = 128,
+                       kWarmTurn = 24, kPlainTurn = 6;
 
   Status search() {
     Paths& plain = *first_.paths;

@@ -69,20 +69,21 @@ bool loses_precision(const PartialAssignment<Real>& assignment, Real scale) {
   // A small gain can be missed without any small cost being paid, so negative costs need a look at
   // the cells. A row that pays far more than the prices differ has no use for a small one.
   const Real top = tiny * Real(1 << kBits / 2);
-  Mask<Real> below{};
+  bool below = false;
   const auto fills_gap = [&](Vec<Real> magnitude) {
-    const Mask<Real> low = (magnitude < top) & (magnitude > 0);
-    below |= low;
-    return bits(low & (magnitude >= tiny));
+    const uint32_t low = bits(magnitude < top) & bits(magnitude > 0);
+    if (!low) return false;
+    below = true;
+    return (low & bits(magnitude >= tiny)) != 0;
   };
-  for (int row = 0; row < assignment.cost.rows && !bits(below); ++row) {
+  for (int row = 0; row < assignment.cost.rows && !below; ++row) {
     const int col = assignment.col_of_row[row];
     if (col >= 0 && std::abs(assignment.paid[col]) > 4 * scale) continue;
     const Real* values = assignment.cost.row(row);
     if (any_magnitude<Real>({values, values, 1, 0, 0, assignment.cost.cols}, fills_gap))
       return false;
   }
-  return bits(below) && !any_magnitude(assignment.cost, fills_gap);
+  return below && !any_magnitude(assignment.cost, fills_gap);
 }
 
 // Replaces NaN and -inf.

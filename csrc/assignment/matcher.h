@@ -66,6 +66,7 @@ class Matcher {
   // Sizes in cells, less what sparsification spends on each row. A ceiling saves less than a limit
   // does, unless it is so high that the dense solver would have to rescale it.
   static constexpr int64_t kRowOverhead = 16, kWorthSparsifying = 200, kWorthCeiling = 2400;
+  static constexpr int64_t kWorthSampling = 256;
   static_assert(kRowOverhead >= kLanes<float>);
 
   // Cells at a ceiling act as a limit does: clipping the costs there can only lower the optimum. So
@@ -83,14 +84,16 @@ class Matcher {
         (!filled || *ceiling < kPrecisionLossRatio<float>)) {
       return Status::kOverBudget;
     }
-    const double bound = filled ? std::nextafter(*ceiling, -kInf<double>) : limit_;
+    // A pair at the limit saves nothing, so it need not be listed either.
+    const double top = filled ? *ceiling : limit_;
+    const double bound = top < kInf<double> ? std::nextafter(top, -kInf<double>) : top;
     Reused<Graph> graph;
     Reused<Array<int32_t>> partners;
     Status status = computes_in_float(source.dtype, {})
                         ? Sparsifier<float>(options_, bound, graph).run(source, check_)
                         : Sparsifier<double>(options_, bound, graph).run(source, check_);
     if (status != Status::kOk) return status;
-    graph.limit = filled ? *ceiling : limit_;
+    graph.limit = top;
     const GraphOptions options{options_.partial, 2 * cells + 4096};
     status = match_graph(graph, options, check_, partners);
     if (status == Status::kOk && filled) status = fill_at(*ceiling, source, partners);
@@ -116,7 +119,8 @@ class Matcher {
   }
 
   Status solve_dense(const Matrix& source, Assignment out) {
-    const Status status = computes_in_float(source.dtype, options_)
+    const bool fits = limit_ == kInf<double> || limit_ <= std::numeric_limits<float>::max();
+    const Status status = fits && computes_in_float(source.dtype, options_)
                               ? solve_as_it_is(in_float_, source, out)
                               : solve_as_it_is(in_double_, source, out);
     if (status != Status::kPrecisionLoss) return status;
@@ -134,13 +138,20 @@ class Matcher {
           run(solver, borrow_dense<Real>(source, costs_), ScalingMode::kNone, source, out);
       if (status != Status::kInvalid || !options_.avoid) return status;
     }
-    if (can_borrow<Real>(source) && !options_.maximize && limit_ < kInf<double> &&
-        source.cols > kNarrow * kLanes<Real> &&
-        solver.solve_if_easy(borrow_dense<Real>(source, costs_), limit_as<Real>(limit_))) {
-      write_pairs(source, solver.result().col_of_row, out, 1, limit_);
-      return Status::kOk;
-    }
+    const bool wide = source.cols > kNarrow * kLanes<Real>;
+    const bool limited =
+        limit_ < kInf<double> && (wide || source.rows * source.cols > kWorthSampling);
+    const bool loose = limited && share_under(source, options_.sign(), limit_) > 0.45;
+    const auto under_limit = [&](const Dense<Real>& cost) {
+      if (!solver.solve_under_limit(cost, limit_as<Real>(limit_), loose)) return false;
+      write_pairs(source, solver.result().col_of_row, out, options_.sign(), limit_);
+      return true;
+    };
+    const bool in_place = limited && wide && can_borrow<Real>(source) && !options_.maximize;
+    if (in_place && under_limit(borrow_dense<Real>(source, costs_))) return Status::kOk;
     OwnedDense<Real> cost = copy_dense(source, reading<Real>(), costs_, check_);
+    if (limited && !loose && !in_place && !check_.interrupted() && under_limit(cost))
+      return Status::kOk;
     const Status status = run(solver, cost, ScalingMode::kNone, source, out);
     if (status != Status::kInvalid || !options_.avoid) return status;
     replace_invalid(cost, limit_as<Real>(limit_));

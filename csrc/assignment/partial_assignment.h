@@ -78,6 +78,18 @@ struct PartialAssignment {
     });
   }
 
+  // Leaves the rows unmatched that have no cost under the limit, straight after `claim_cheapest`.
+  void drop_rows_at(Real limit) {
+    for (int row = 0; row < cost.rows; ++row) {
+      const int col = col_of_row[row], dropped = (row_least[row] >= limit) & (col >= 0);
+      free_cols[(col & -dropped) / 64] |= uint64_t(dropped) << (col & 63);
+      col_of_row[row] |= -dropped;
+    }
+    const auto is_out = [&](int row) { return row_least[row] >= limit; };
+    free_row_count =
+        static_cast<int>(std::remove_if(free_rows, free_rows + free_row_count, is_out) - free_rows);
+  }
+
   // Whether each row's least cost is infinite, or of a magnitude that is safe to add.
   bool is_safe() const {
     Mask<Real> unsafe{};
@@ -155,9 +167,9 @@ struct PartialAssignment {
     const Dense<Real> costs = cost;
     for (int row = 0; row < costs.rows; ++row) {
       V own[kVectors];
-      // Only the last two vectors can hold padding.
+      constexpr int kPadded = kVectors > 8 ? kBlock : 2;  // Only the last vectors hold padding.
       for (int k = 0; k < kVectors; ++k)
-        own[k] = load(costs.row(row) + k * W) - (k + 2 < kVectors ? V{} : hidden[k]);
+        own[k] = load(costs.row(row) + k * W) - (k + kPadded < kVectors ? V{} : hidden[k]);
       for (int k = 0; k < kVectors; k += 2)
         nan |= unordered(own[k], own[std::min(k + 1, kVectors - 1)]);
       const V low = fold_min(lowest<kVectors>(own));
@@ -187,14 +199,15 @@ struct PartialAssignment {
     for (int row = 0; row < cost.rows; ++row) {
       const Real* const own = cost.row(row);
       V low = splat(kInf<Real>), runner_up = low;
-      Mask<Real> nan{}, where{}, start{};
+      V where{}, start{};  // in blocks. SSE2 cannot choose between integers of 64 bits.
+      Mask<Real> nan{};
       const auto offer = [&](const V* block) __attribute__((always_inline)) {
         nan |= unordered(block[0], block[1]) | unordered(block[2], block[3]);
         const V least = lowest<kBlock>(block);
         where = least < low ? start : where;
         runner_up = vmin(runner_up, vmax(least, low));
         low = vmin(least, low);
-        start += kBlock * W;
+        start += 1;
       };
       V block[kBlock];
       for (int64_t col = 0; col < last_block; col += kBlock * W) {
@@ -215,7 +228,7 @@ struct PartialAssignment {
       int col = -1;
       V second{};
       if (!tied && least[0] < kInf<Real>) {
-        const int first = static_cast<int>(where[__builtin_ctz(lanes)]);
+        const int first = static_cast<int>(where[__builtin_ctz(lanes)]) * kBlock * W;
         uint32_t equal = 0;
         second = low == least ? runner_up : low;
         for (int k = 0; k < kBlock; ++k) {

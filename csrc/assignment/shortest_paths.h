@@ -12,9 +12,19 @@
 // first, every search would begin with the rows that had failed the searches before it.
 #pragma once
 
+#include <array>
+
 #include "assignment/partial_assignment.h"
 
 namespace occrl::OCCRL_ISA {
+
+// Infinity, but for -inf in the middle. A window of it hides one column of a narrow row.
+template <class Real>
+constexpr std::array<Real, 128> kHiding = [] {
+  std::array<Real, 128> values{};
+  for (int k = 0; k < 128; ++k) values[k] = k == 64 ? -kInf<Real> : kInf<Real>;
+  return values;
+}();
 
 template <class Real>
 class ShortestPaths : public PartialAssignment<Real> {
@@ -42,6 +52,10 @@ class ShortestPaths : public PartialAssignment<Real> {
     return match<0>(check, &enough);
   }
 
+  // For wide rows, and free columns of price zero: a search may then end by leaving any row that it
+  // has reached unmatched, at this cost.
+  void allow_unmatched(Real limit) { limit_ = limit; }
+
   // To be called when the matching has been emptied.
   void rewind() { done_ = 0, recent_steps_ = 0, farthest_ = 0; }
 
@@ -66,7 +80,6 @@ class ShortestPaths : public PartialAssignment<Real> {
 
  private:
   using V = Vec<Real>;
-  using Int = IntOf<Real>;
   static constexpr int W = kLanes<Real>;
 
   // The scan of one row, as (cost - base) + offset, and the column that was nearest after it.
@@ -76,7 +89,8 @@ class ShortestPaths : public PartialAssignment<Real> {
   };
   struct Search {
     int steps;
-    Real distance;  // to the free column found; infinite if there is none
+    Real distance;    // to the free column found; infinite if there is none
+    int leaver = -1;  // the step whose row is left unmatched instead
   };
   // Where many columns are equally near, their rows are scanned this many at a time.
   static constexpr int kTogether = 4;
@@ -105,7 +119,7 @@ class ShortestPaths : public PartialAssignment<Real> {
       }
       ++done_;
       if (std::abs(search.distance) < kSafeMagnitude<Real>) {
-        augment(search);
+        kVectors == 0 && search.leaver >= 0 ? leave(search) : augment(search);
         continue;
       }
       if (search.distance != kInf<Real>) return Status::kPrecisionLoss;
@@ -145,7 +159,7 @@ class ShortestPaths : public PartialAssignment<Real> {
       const int col = __builtin_ctzll(nearest);
       steps_[step] = {row, col, base, offset, reach_[col]};
       for (int k = 0; k < kVectors; ++k) {
-        own_price[k] = iota<Int>() + k * W == col ? splat(-kInf<Real>) : own_price[k];
+        own_price[k] = vmin(own_price[k], load(kHiding<Real>.data() + 64 + k * W - col));
       }
       base = paid[col], offset = reach_[col];
       row = row_of_col[col];
@@ -155,13 +169,16 @@ class ShortestPaths : public PartialAssignment<Real> {
   Search search_wide(int row, InterruptCheck& check) {
     Step latest{row, -1, row_least[row], 0, 0};
     Nearest nearest = scan<1, true>(&latest);
-    for (int step = 0;;) {
+    Real escape = limit_ - latest.base;
+    for (int step = 0, leaver = 0;;) {
       const auto pass = [&](int col) __attribute__((always_inline)) {
         steps_[step++] = {latest.row, col, latest.base, latest.offset, reach_[col]};
         price[col] = -kInf<Real>;
+        const Real leaving = (limit_ - paid[col]) + reach_[col];
+        leaver = leaving < escape ? step : leaver, escape = std::min(escape, leaving);
         return latest = {row_of_col[col], -1, paid[col], reach_[col], 0};
       };
-      if (!(nearest.distance < kInf<Real>)) return {step, kInf<Real>};
+      if (!(nearest.distance < escape)) return {step, escape, leaver};
       if (nearest.kind == Kind::kFree) {
         steps_[step] = {latest.row, nearest.col, latest.base, latest.offset, reach_[nearest.col]};
         return {step + 1, nearest.distance};
@@ -287,7 +304,17 @@ class ShortestPaths : public PartialAssignment<Real> {
     this->pair(steps_[0].row, col, this->values(steps_[0].row)[col]);
   }
 
+  // As `augment`, but the path ends at the column of the row that leaves.
+  void leave(Search search) {
+    for (int k = std::max(search.leaver - 1, 0); k < search.steps; ++k)
+      price[steps_[k].col] = steps_[k].reach - search.distance;
+    if (search.leaver == 0) return;
+    this->col_of_row[row_of_col[steps_[search.leaver - 1].col]] = -1;
+    augment({search.leaver, search.distance});
+  }
+
   const bool partial_;
+  Real limit_ = kInf<Real>;
   Real* reach_;
   Real* block_low_;  // for each block, the lane-wise least distance
   Step* steps_;

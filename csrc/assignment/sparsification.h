@@ -9,6 +9,23 @@
 
 namespace occrl::OCCRL_ISA {
 
+// Multiples of two irrational numbers spread evenly, whatever pattern the matrix has.
+inline const char* sampled_cell(const Matrix& source, uint32_t k) {
+  const uint32_t down = k * 0xc13fa9a9u, across = k * 0x91e10da5u;
+  return source.cell(down * source.rows >> 32, across * source.cols >> 32);
+}
+
+// Of a sample of the cells, those that cost less than the limit.
+inline double share_under(const Matrix& source, double sign, double limit) {
+  constexpr int kSample = 32;
+  return visit_dtype(source.dtype, [&](auto element) {
+    int under = 0;
+    for (uint32_t k = 1; k <= kSample; ++k)
+      under += sign * read<double, decltype(element)>(sampled_cell(source, k)) < limit;
+    return under / double{kSample};
+  });
+}
+
 // Of a sample of the cells, the highest cost, if nearly all share it and the limit admits it: the 1
 // of boxes that do not overlap, a gate, or infinity. It is only a guess, which the solve proves or
 // gives up.
@@ -19,10 +36,7 @@ std::optional<double> guess_ceiling(const Matrix& source, const AssignOptions& o
   double ceiling = -kInf<double>;
   int at_ceiling = 0;
   for (uint32_t k = 1; k <= kSample; ++k) {
-    // Multiples of two irrational numbers spread evenly, whatever pattern the matrix has.
-    const uint32_t down = k * 0xc13fa9a9u, across = k * 0x91e10da5u;
-    const char* cell = source.cell(down * source.rows >> 32, across * source.cols >> 32);
-    double value = options.sign() * read<double, Stored>(cell);
+    double value = options.sign() * read<double, Stored>(sampled_cell(source, k));
     if (options.avoid && !(value > -kInf<double>)) value = kInf<double>;
     at_ceiling = (value > ceiling ? 0 : at_ceiling) + (value >= ceiling);
     ceiling = std::max(ceiling, value);
@@ -68,7 +82,10 @@ class Sparsifier {
   template <class Wanted>
   Status list(const Matrix& source, InterruptCheck& check, Wanted wanted) {
     const int rows = static_cast<int>(source.rows), cols = static_cast<int>(source.cols);
-    const int64_t per_row = 2 + cols / kCellsPerEdge, allowance = 4 * per_row + cols / 2;
+    // With no limit, a large and nearly empty matrix can take the dense solver very long.
+    const bool risky = bound_ == std::numeric_limits<Real>::max() && std::min(rows, cols) > 1024;
+    const int64_t per_row = 2 + cols / (risky ? 8 : kCellsPerEdge),
+                  allowance = 4 * per_row + cols / 2;
     graph_.reset(rows, cols, int64_t{4} * rows);
     const bool in_place = source.dtype == kDTypeOf<Real> && source.col_stride == sizeof(Real);
     Arena memory;

@@ -13,7 +13,8 @@ void bind_decoder(py::module_& module);
 void bind_cuda(py::module_& module);
 void bind_detection(py::module_& module);
 
-PYBIND11_MODULE(_core, module) {
+// No call needs the GIL: the pool has a lock, and each thread keeps scratch memory of its own.
+PYBIND11_MODULE(_core, module, py::mod_gil_not_used()) {
   py::enum_<DType>(module, "DType", py::module_local())
       .value("float64", DType::kFloat64)
       .value("float32", DType::kFloat32)
@@ -35,7 +36,8 @@ PYBIND11_MODULE(_core, module) {
       .value("out_of_nodes", Status::kOutOfNodes)
       .value("bad_limit", Status::kBadLimit)
       .value("bad_index", Status::kBadIndex)
-      .value("too_many_pairs", Status::kTooManyPairs);
+      .value("too_many_pairs", Status::kTooManyPairs)
+      .value("too_many_points", Status::kTooManyPoints);
   py::enum_<Isa>(module, "Isa", py::module_local())
       .value("scalar", Isa::kPortable)
       .value("avx2", Isa::kAvx2)
@@ -51,8 +53,8 @@ PYBIND11_MODULE(_core, module) {
   bind_sparse(module);
   bind_double_matching(module);
   bind_cuda(module);
-#ifndef OCCRL_MATCHERS_ONLY
   bind_detection(module);
+#ifndef OCCRL_MATCHERS_ONLY
   bind_slot_attention(module);
   bind_decoder(module);
 #endif

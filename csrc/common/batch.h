@@ -44,6 +44,7 @@ enum class Status {
   kBadLimit,
   kBadIndex,
   kTooManyPairs,
+  kTooManyPoints,
   // These two only pass between solvers.
   kOverBudget,
   kPrecisionLoss,

@@ -32,6 +32,11 @@ constexpr int kPrecisionLossBits = sizeof(Real) == 4 ? 11 : 24;
 template <class Real>
 constexpr Real kPrecisionLossRatio = Real(int64_t{1} << kPrecisionLossBits<Real>);
 
+// Costs in double need no rescaling while they all lie between `finest` and this, or are zero.
+inline double harmless_magnitude(double finest) {
+  return std::fmin(finest * kPrecisionLossRatio<double>, kSafeMagnitude<double> * 0x1p-32);
+}
+
 // The magnitudes of some costs, leaving out zeros and what is not finite. One pass gathers them.
 template <class Real>
 struct Binades {

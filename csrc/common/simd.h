@@ -18,6 +18,11 @@
 #else
 #define OCCRL_32_BYTES
 #endif
+#elif defined(__SSE2__)
+#include <emmintrin.h>
+#define OCCRL_SSE2
+#elif defined(__aarch64__)
+#include <arm_neon.h>
 #endif
 
 // Instrumenting every inlined copy would take the compiler minutes.
@@ -103,6 +108,9 @@ OCCRL_INLINE V vmin(V a, V b) {
 #ifdef OCCRL_32_BYTES
   if constexpr (std::is_same_v<V, Vec<float>>) return _mm256_min_ps(a, b);
   if constexpr (std::is_same_v<V, Vec<double>>) return _mm256_min_pd(a, b);
+#elif defined(OCCRL_SSE2)
+  if constexpr (std::is_same_v<V, Vec<float>>) return _mm_min_ps(a, b);
+  if constexpr (std::is_same_v<V, Vec<double>>) return _mm_min_pd(a, b);
 #endif
   return a < b ? a : b;
 }
@@ -111,6 +119,9 @@ OCCRL_INLINE V vmax(V a, V b) {
 #ifdef OCCRL_32_BYTES
   if constexpr (std::is_same_v<V, Vec<float>>) return _mm256_max_ps(a, b);
   if constexpr (std::is_same_v<V, Vec<double>>) return _mm256_max_pd(a, b);
+#elif defined(OCCRL_SSE2)
+  if constexpr (std::is_same_v<V, Vec<float>>) return _mm_max_ps(a, b);
+  if constexpr (std::is_same_v<V, Vec<double>>) return _mm_max_pd(a, b);
 #endif
   return a > b ? a : b;
 }
@@ -129,6 +140,9 @@ OCCRL_INLINE Mask<LaneOf<V>> unordered(V a, V b) {
     return (Mask<float>)_mm256_cmp_ps(a, b, _CMP_UNORD_Q);
   if constexpr (std::is_same_v<V, Vec<double>>)
     return (Mask<double>)_mm256_cmp_pd(a, b, _CMP_UNORD_Q);
+#elif defined(OCCRL_SSE2)
+  if constexpr (std::is_same_v<V, Vec<float>>) return (Mask<float>)_mm_cmpunord_ps(a, b);
+  if constexpr (std::is_same_v<V, Vec<double>>) return (Mask<double>)_mm_cmpunord_pd(a, b);
 #endif
   return (a != a) | (b != b);
 }
@@ -140,6 +154,9 @@ OCCRL_INLINE Mask<LaneOf<V>> not_less(V a, V b) {
   if constexpr (std::is_same_v<V, Vec<float>>) return (Mask<float>)_mm256_cmp_ps(a, b, _CMP_NLT_UQ);
   if constexpr (std::is_same_v<V, Vec<double>>)
     return (Mask<double>)_mm256_cmp_pd(a, b, _CMP_NLT_UQ);
+#elif defined(OCCRL_SSE2)
+  if constexpr (std::is_same_v<V, Vec<float>>) return (Mask<float>)_mm_cmpnlt_ps(a, b);
+  if constexpr (std::is_same_v<V, Vec<double>>) return (Mask<double>)_mm_cmpnlt_pd(a, b);
 #endif
   return ~(a < b);
 }
@@ -164,6 +181,13 @@ OCCRL_INLINE uint32_t bits(M mask) {
 #ifdef OCCRL_32_BYTES
   if constexpr (sizeof(LaneOf<M>) == 4) return _mm256_movemask_ps((__m256)mask);
   if constexpr (sizeof(LaneOf<M>) == 8) return _mm256_movemask_pd((__m256d)mask);
+#elif defined(OCCRL_SSE2)
+  if constexpr (sizeof(LaneOf<M>) == 4) return _mm_movemask_ps((__m128)mask);
+  if constexpr (sizeof(LaneOf<M>) == 8) return _mm_movemask_pd((__m128d)mask);
+#elif defined(__aarch64__)
+  if constexpr (sizeof(LaneOf<M>) == 4)
+    return vaddvq_u32((uint32x4_t)mask & uint32x4_t{1, 2, 4, 8});
+  if constexpr (sizeof(LaneOf<M>) == 8) return vaddvq_u64((uint64x2_t)mask & uint64x2_t{1, 2});
 #endif
   uint32_t set = 0;
   for (int lane = 0; lane < kLanes<LaneOf<M>>; ++lane) set |= mask[lane] & (1 << lane);

@@ -1,13 +1,8 @@
 // Compiled by nvcc into the package, and by the tests as C++ together with emulator.cpp.
 #include "cuda/assignment.h"
+#include "cuda/detection.h"
 #include "cuda/double_matching.h"
 #include "cuda/kernels.h"
-
-#ifdef OCCRL_MATCHERS_ONLY
-constexpr std::nullptr_t match_detections{};
-#else
-#include "cuda/detection.h"
-#endif
 
 const occrl::cuda::Kernels* occrl_cuda_kernels() {
   using namespace occrl::cuda;

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "common/levels.h"
+#include "sparse/auction.h"
 #include "sparse/paths.h"
 
 namespace occrl {
@@ -24,9 +25,7 @@ Levels rescale_big_m(Graph& graph, InterruptCheck& check) {
     const auto magnitude = bit_cast<uint64_t>(std::fabs(cost));
     finest = std::min(finest, magnitude - 1), largest = std::max(largest, magnitude);
   });
-  const double harmless = std::min(bit_cast<double>(finest) * kPrecisionLossRatio<double>,
-                                   kSafeMagnitude<double> * 0x1p-32);
-  if (bit_cast<double>(largest) < harmless) return {};
+  if (bit_cast<double>(largest) < harmless_magnitude(bit_cast<double>(finest))) return {};
   const Levels levels = levels_of(each_cost, std::min(graph.rows, graph.cols));
   if (levels.changes_nothing()) return levels;
   for (Edge& edge : graph.edges) edge.cost = levels(edge.cost);
@@ -52,30 +51,6 @@ Array<int32_t> drop_empty_columns(Graph& graph, InterruptCheck& check) {
   return kept;
 }
 
-bool every_row(int32_t) { return true; }
-
-// The part of a graph in some of its rows, transposed.
-template <class Wanted>
-Graph transpose(const Graph& graph, Wanted wanted, InterruptCheck& check) {
-  Graph turned;
-  turned.rows = graph.cols, turned.cols = graph.rows, turned.limit = graph.limit;
-  turned.start.assign(turned.rows + 2, 0);
-  const auto each_edge = [&](auto visit) {
-    for (int32_t row = 0; row < graph.rows; ++row) {
-      if (check.interrupted_after(graph.start[row + 1] - graph.start[row] + 1)) return;
-      if (!wanted(row)) continue;
-      for (int64_t k = graph.start[row]; k < graph.start[row + 1]; ++k) visit(row, graph.edges[k]);
-    }
-  };
-  each_edge([&](int32_t, const Edge& edge) { ++turned.start[edge.col + 2]; });
-  std::partial_sum(turned.start.begin(), turned.start.end(), turned.start.begin());
-  turned.edges.resize(turned.start.back());
-  each_edge([&](int32_t row, const Edge& edge) {
-    turned.edges[turned.start[edge.col + 1]++] = {edge.cost, edge.col, row};
-  });
-  return turned;
-}
-
 Status search(Graph& graph, const GraphOptions& options, bool turned, InterruptCheck& check,
               Array<int32_t>& col_of_row);
 
@@ -97,6 +72,44 @@ Status search_from_columns(const Graph& graph, Wanted wanted, const GraphOptions
   return status;
 }
 
+// Mends what the auction left inexact: first the rows' choices, and then the columns that are
+// unmatched though their price is not zero, which search for a row in their turn.
+Status finish_auction(const Graph& graph, SparseAuction& auction, bool partial,
+                      InterruptCheck& check, Array<int32_t>& col_of_row) {
+  const auto never = [](auto...) { return false; };
+  SparsePaths paths(graph, col_of_row.data());
+  paths.start_from([&](int32_t col) { return auction.price(col); },
+                   [&](int32_t row) { return auction.col_of(row); }, never, check);
+  Status status = paths.match_rows(partial, never, check);
+  if (status != Status::kOk || !auction.has_spare_columns()) return status;
+  Array<int32_t> row_of_col(graph.cols, -1);
+  SparsePaths back(auction.turned(), row_of_col.data());
+  back.start_from(
+      [&](int32_t row) { return paths.dual(row); }, [&](int32_t col) { return paths.row_of(col); },
+      [&](int32_t col) { return paths.row_of(col) >= 0 || paths.price(col) >= 0; }, check);
+  status = back.match_rows(false, never, check);
+  for (int32_t row = 0; row < graph.rows; ++row) col_of_row[row] = back.row_of(row);
+  return status;
+}
+
+Status search_by_auction(const Graph& graph, CostScale scale, const GraphOptions& options,
+                         InterruptCheck& check, Array<int32_t>& col_of_row) {
+  col_of_row.assign(graph.rows, -1);
+  SparseAuction auction(graph, scale, check);
+  const bool feasible = auction.run(options.partial);
+  if (check.interrupted()) return Status::kInterrupted;
+  if (feasible) return finish_auction(graph, auction, options.partial, check, col_of_row);
+  if (!options.partial) return Status::kInfeasible;
+  const auto contested = [&](int32_t row) { return auction.is_contested_row(row); };
+  const auto is_open = [&](int32_t col) { return !auction.is_contested_col(col); };
+  Graph rest = transpose(auction.turned(), is_open, check);
+  if (check.interrupted()) return Status::kInterrupted;
+  rest.limit = graph.limit;
+  const Status status = search(rest, options, true, check, col_of_row);
+  if (status != Status::kOk) return status;
+  return search_from_columns(graph, contested, options, check, col_of_row);
+}
+
 // Contested columns choose their rows, as in settle_contested of assignment/dense_solver.h.
 Status search(Graph& graph, const GraphOptions& options, bool turned, InterruptCheck& check,
               Array<int32_t>& col_of_row) {
@@ -110,7 +123,19 @@ Status search(Graph& graph, const GraphOptions& options, bool turned, InterruptC
   if (any_free_row) paths.reread(rescale_big_m(graph, check));
   if (graph.rows == graph.cols && graph.limit == kInfinity && !options.partial)
     paths.estimate_prices(check);
-  const Status status = paths.match_rows(options.partial, options.budget, check);
+  // An auction takes as long as searching the whole graph some ten times. Searches lengthen as they
+  // go, above all without a limit, so they give way to it when their forecast is well under that.
+  const int64_t size = graph.edges.size() + int64_t{16} * graph.rows + 8192;
+  const double allowed = (graph.limit < kInfinity ? 3.0 : 1.0) * size;
+  const auto too_long = [&] { return paths.work() > size / 2 && paths.forecast() > allowed; };
+  const auto over_budget = [&] { return paths.work() > options.budget; };
+  Status status = Status::kOverBudget;
+  if (options.budget > 16 * size) {
+    status = paths.match_rows(options.partial, too_long, check);
+    if (const auto scale = status == Status::kOverBudget ? measure_costs(graph) : std::nullopt)
+      return search_by_auction(graph, *scale, options, check, col_of_row);
+  }
+  if (status == Status::kOverBudget) status = paths.match_rows(options.partial, over_budget, check);
   if (status != Status::kOk || paths.complete()) return status;
   bool any_contested = false;
   for (int32_t col = 0; col < graph.cols; ++col) any_contested |= paths.is_contested(col);

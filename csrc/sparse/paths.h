@@ -91,15 +91,55 @@ class SparsePaths {
     std::iota(free_rows_, free_rows_ + free_row_count_, 0);
   }
 
-  // Matches free rows until none is left, or until the work passes the budget.
+  // Starts from any prices. A row keeps its `partner`, a column or -1, if it is `settled` or has no
+  // better choice.
+  template <class Price, class Partner, class Settled>
+  void start_from(Price price, Partner partner, Settled settled, InterruptCheck& check) {
+    for (int32_t col = 0; col < graph_.cols; ++col) columns_[col].price = price(col);
+    for (int32_t row = 0; row < graph_.rows; ++row) {
+      const Edge *edge = graph_.edges.data() + graph_.start[row], *held = nullptr;
+      const Edge* const end = graph_.edges.data() + graph_.start[row + 1];
+      if (check.interrupted_after(end - edge + kStepCost)) return;
+      const int32_t col = partner(row);
+      double least = limit_;
+      for (; edge < end; ++edge) {
+        least = std::min(least, edge->cost - columns_[edge->col].price);
+        held = edge->col == col ? edge : held;
+      }
+      // Prices on a grid such as tenths tie only up to their rounding.
+      const double value = held ? held->cost - columns_[col].price : limit_;
+      const double rounding = held ? 0x1p-52 * (std::abs(held->cost) - columns_[col].price) : 0;
+      if (!settled(row) && !(value - least <= rounding)) {
+        free_rows_[free_row_count_++] = row;
+      } else if (held) {
+        pair(*held);
+      }
+    }
+  }
+
+  double price(int32_t col) const { return columns_[col].price; }
+  int32_t row_of(int32_t col) const { return columns_[col].row; }
+  // What the row pays, less its column's price.
+  double dual(int32_t row) const {
+    const int32_t col = col_of_row_[row];
+    return col < 0 ? limit_ : columns_[col].paid - columns_[col].price;
+  }
+  // In edges read: so far, and still to come if the searches get no longer than the latest.
+  int64_t work() const { return work_; }
+  double forecast() const { return recent_work_ * static_cast<double>(free_row_count_ - done_); }
+
+  // Matches free rows until none is left, or until `enough()`, which gives kOverBudget.
   // With `partial`, a row that has no path stays free, and the columns that it
   // reached become contested.
-  Status match_rows(bool partial, int64_t budget, InterruptCheck& check) {
+  template <class Enough>
+  Status match_rows(bool partial, Enough enough, InterruptCheck& check) {
     if (free_row_count_ > 0) heap_.reserve(32);
     for (; done_ < free_row_count_; ++done_) {
-      if (work_ > budget) return Status::kOverBudget;
+      if (enough()) return Status::kOverBudget;
       look_ahead();
+      const int64_t before = work_;
       const bool found = search(free_rows_[done_], check);
+      recent_work_ += (static_cast<double>(work_ - before) - recent_work_) / 32;
       if (check.interrupted()) return Status::kInterrupted;
       if (!found && !partial) return Status::kInfeasible;
       complete_ &= found;
@@ -268,6 +308,7 @@ class SparsePaths {
   int32_t labels_used_ = 0;
   size_t claimed_ = 0, free_row_count_ = 0, done_ = 0;
   int64_t work_ = 0;
+  double recent_work_ = 0;
   bool complete_ = true;
 };
 

@@ -4,6 +4,7 @@
 #include "assignment/assignment.h"
 #include "sparse/entries.h"
 #include "sparse/nearby.h"
+#include "transport/transport.h"
 
 namespace occrl {
 namespace {
@@ -11,23 +12,19 @@ namespace {
 // `pair(row, col)` is called for each match.
 template <class Pair>
 Status solve_graph(Graph& graph, double limit, bool partial, Interrupt& interrupt, Pair pair) {
-  // From an eighth of the cells, a matrix is quicker to search. From a 64th it is still affordable,
-  // and the dense solver, which has an auction, takes over if the searches grow long.
-  constexpr int kCellsPerEdge = 8, kAffordableCellsPerEdge = 64, kEdgesPerRow = 16;
+  // From an eighth of the cells, a matrix is quicker to search.
+  constexpr int kCellsPerEdge = 8, kEdgesPerRow = 16;
   const int64_t rows = graph.rows, cols = graph.cols, edges = graph.edges.size();
   const bool long_rows = edges > kEdgesPerRow * std::min(rows, cols);
   InterruptCheck check(interrupt);
   graph.limit = limit;
   if (!long_rows || rows * cols > kCellsPerEdge * edges) {
-    GraphOptions options{partial};
-    if (long_rows && rows * cols <= kAffordableCellsPerEdge * edges && cols <= 16 * edges)
-      options.budget = 4 * rows * cols;
     Array<int32_t> col_of_row;
-    const Status status = match_graph(graph, options, check, col_of_row);
+    const Status status = match_graph(graph, {partial}, check, col_of_row);
     for (int32_t row = 0; status == Status::kOk && row < rows; ++row) {
       if (col_of_row[row] >= 0) pair(row, col_of_row[row]);
     }
-    if (status != Status::kOverBudget) return status;
+    return status;
   }
   Array<double> cells(rows * cols);
   for (int64_t row = 0; row < rows; ++row) {
@@ -116,6 +113,8 @@ void assign_nearby(const Frames* frames, bool boxes, const Assignment* out, int6
     };
     const int64_t dims = own.first.cols;
     if (boxes) return by(BoxDistance{});
+    if (options.limit_of(index) == std::numeric_limits<double>::infinity())
+      return OCCRL_KERNEL(assign_clouds)(own.first, own.second, out[index], interrupt);
     if (dims == 2) return by(SquaredDistance<2>{dims});
     return dims == 3 ? by(SquaredDistance<3>{dims}) : by(SquaredDistance<0>{dims});
   });

@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from occrl.matching.launching import core, cuda, tensor_threads, view
+from ..matching.launching import core, cuda, tensor_threads, view
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from occrl._core import Failure, OnInvalid, Source
+    from .._core import Failure, OnInvalid, Source
 
 _FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 

@@ -8,14 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from occrl.detection._checks import check_integers, check_predictions, check_real
-from occrl.detection._kernels import Costs, Targets, match
-from occrl.matching.launching import core
+from ..matching.launching import core
+from ._checks import check_integers, check_predictions, check_real
+from ._kernels import Costs, Targets, match
 
 if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
 
-    from occrl._core import OnInvalid
+    from .._core import OnInvalid
 
 Pairs = list[tuple[Tensor, Tensor]]
 

@@ -5,10 +5,10 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from occrl.detection._kernels import Costs
-from occrl.detection._listed import Pairs, match_listed
-from occrl.detection._padded import match_padded
-from occrl.matching.launching import avoids, core
+from ..matching.launching import avoids, core
+from ._kernels import Costs
+from ._listed import Pairs, match_listed
+from ._padded import match_padded
 
 
 class DetrMatcher(nn.Module):
@@ -47,7 +47,12 @@ class DetrMatcher(nn.Module):
         avoids(on_invalid)
 
     def forward(
-        self, outputs: Mapping[str, Any], targets: Sequence[Mapping[str, Any]], groups: int = 1
+        self,
+        outputs: Mapping[str, Any],
+        targets: Sequence[Mapping[str, Any]],
+        groups: int = 1,
+        *,
+        group_detr: int | None = None,
     ) -> Pairs:
         """Matches one layer's predictions.
 
@@ -56,10 +61,15 @@ class DetrMatcher(nn.Module):
             targets: for each image, "class_labels" or "labels" [T], and "boxes" [T, 4].
             groups: split the queries into this many equal runs, and match the targets to each, as
                 Group DETR does.
+            group_detr: the same, by the name under which LW-DETR and RF-DETR pass it.
 
         Returns:
             For each image, int64 tensors `(queries, targets)` on the CPU, with queries ascending.
         """
+        if group_detr is not None:
+            if groups not in (1, group_detr):
+                raise ValueError(f"groups is {groups}, but group_detr is {group_detr}; pass one")
+            groups = group_detr
         on_invalid = core.OnInvalid.avoid if avoids(self.on_invalid) else core.OnInvalid.fail
         return match_listed(outputs, targets, groups, self._costs(), on_invalid)
 

@@ -5,9 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from occrl.detection._checks import check_integers, check_predictions, check_real
-from occrl.detection._kernels import Costs, Targets, match
-from occrl.matching.launching import core, needs_dispatch
+from ..matching.launching import PACKAGE, core, needs_dispatch
+from ._checks import check_integers, check_predictions, check_real
+from ._kernels import Costs, Targets, match
 
 
 def match_padded(
@@ -72,7 +72,7 @@ def _match(
     return result if isinstance(result, Tensor) else torch.as_tensor(result, device=logits.device)
 
 
-_op = torch.library.custom_op("occrl::detr_match", _match, mutates_args=())
+_op = torch.library.custom_op(f"{PACKAGE}::detr_match", _match, mutates_args=())
 
 
 @_op.register_fake

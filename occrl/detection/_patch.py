@@ -10,10 +10,10 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from occrl.detection._listed import Pairs, match_listed
-from occrl.detection._recognition import Kind, recognise
-from occrl.matching import linear_sum_assignment
-from occrl.matching.launching import core
+from ..matching import linear_sum_assignment
+from ..matching.launching import core
+from ._listed import Pairs, match_listed
+from ._recognition import Kind, recognise
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator

@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from occrl.detection._kernels import Costs
-from occrl.detection._listed import Pairs, match_listed
-from occrl.matching.launching import core
+from ..matching.launching import core
+from ._kernels import Costs
+from ._listed import Pairs, match_listed
 
 _STRICT = core.OnInvalid.strict
 _QUERIES, _CLASSES = 60, 11

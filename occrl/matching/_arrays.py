@@ -38,6 +38,14 @@ def is_ragged(value: object) -> bool:
     )
 
 
+def as_numpy(value: Any) -> NDArray[Any]:
+    """`np.asarray`. A data frame of nullable or mixed columns gives objects, unless it is asked."""
+    array = np.asarray(value)
+    if array.dtype == object and hasattr(value, "__array__") and not isinstance(value, np.ndarray):
+        return np.asarray(value, np.float64)
+    return array
+
+
 def real_array(value: Any) -> NDArray[Any]:
     """`value` itself if the kernels can read it, whatever its strides, or else a copy.
 
@@ -48,7 +56,7 @@ def real_array(value: Any) -> NDArray[Any]:
     elif is_masked(value) or (isinstance(value, list | tuple) and any(map(is_masked, value))):
         array = np.ma.asarray(value)
     else:
-        array = np.asarray(value)
+        array = as_numpy(value)
     if core.is_readable(array):
         return array
     if array.dtype.kind in "fiu" and array.dtype.itemsize <= 8:

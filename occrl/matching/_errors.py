@@ -15,6 +15,10 @@ _TEXTS = {
         "too many pairs are within the limit to be listed; tighten the limit, or merge identical "
         "points or boxes"
     ),
+    core.Status.too_many_points: (
+        "too many points for every pair to be measured: the most is 2**29 pairs; give a "
+        "max_distance, or match fewer points at a time"
+    ),
 }
 
 

@@ -4,7 +4,7 @@ It is apart from `__init__`, because it imports torch.
 """
 
 from . import _cuda as cuda
-from ._backend import core, thread_limit
+from ._backend import PACKAGE, core, thread_limit
 from ._errors import avoids
 from ._tensors import needs_dispatch, tensor_threads, view
 

@@ -4,7 +4,7 @@ The matchers do this themselves when a tensor first arrives. Import this module 
 program that contains them.
 """
 
-from .assignment import _hungarian_ops  # noqa: F401
+from .assignment import _capacity_ops, _hungarian_ops  # noqa: F401
 from .double import _double_ops  # noqa: F401
 
 __all__: list[str] = []

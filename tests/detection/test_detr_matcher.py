@@ -115,6 +115,9 @@ def test_each_group_is_matched_alone(anywhere, batch):
             image[0] += (first + queries).tolist()
             image[1] += own.tolist()
     assert lists(matcher(outputs, targets, groups=3)) == expected
+    assert lists(matcher(outputs, targets, group_detr=3)) == expected
+    with pytest.raises(ValueError, match="groups is 2, but group_detr is 3"):
+        matcher(outputs, targets, 2, group_detr=3)
 
 
 @both_costs

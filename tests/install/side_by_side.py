@@ -55,6 +55,17 @@ def check_tensors(package):
     assert {f"{root}.hungarian.default", f"{root}.double_matching.default"} <= ops, ops
 
 
+def check_detection_and_jax(name):
+    root = root_of(name)
+    detection = importlib.import_module(f"{root}.detection")
+    assert detection.DetrMatcher.__module__.startswith(f"{root}.")
+    boxes, labels = torch.rand(1, 4, 4), torch.zeros(1, 2, dtype=torch.int64)
+    padded = torch.compile(detection.DetrMatcher().padded, fullgraph=True, backend="eager")
+    found = padded(torch.zeros(1, 4, 3), boxes, labels, boxes[:, 2:], torch.tensor([2]))
+    assert found.tolist() == [[-1, -1, 0, 1]]
+    assert importlib.import_module(f"{name}.jax").hungarian([[2, 1], [1, 2]]).tolist() == [1, 0]
+
+
 def check_pickling(package):
     result = package.double_matching(COSTS[:4, :4, :4])
     solve, copy = pickle.loads(pickle.dumps((package.double_matching, result)))
@@ -84,6 +95,7 @@ def main(names):
     for package in packages:
         check_tensors(package)
         check_pickling(package)
+        check_detection_and_jax(package.__name__)
 
 
 if __name__ == "__main__":

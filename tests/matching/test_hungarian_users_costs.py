@@ -1,11 +1,13 @@
 """Gated, tied, biased, masked and huge costs, and limits, on the CPU."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from families import FAMILIES
 
 from occrl import hungarian, linear_sum_assignment
+from occrl.matching import match_points
 
 pytestmark = pytest.mark.usefixtures("isa")
 each_dtype = pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -189,3 +191,32 @@ def test_limits_under_vmap_and_compile():
     assert torch.equal(compiled(costs, limits), expected)
     assert torch.equal(compiled(costs, limits.tolist()), expected)
     assert torch.equal(torch.stack(compiled(list(costs), limits)), expected)
+
+
+def test_data_frames_of_nullable_and_mixed_columns():
+    for frame in (
+        pd.DataFrame([[4, 1], [2, 9]]).convert_dtypes(),
+        pd.DataFrame({"a": [4.5, 0.0], "b": [True, True]}),
+    ):
+        assert linear_sum_assignment(frame)[1].tolist() == [1, 0]
+        assert hungarian(frame).tolist() == hungarian([frame])[0].tolist() == [1, 0]
+        assert match_points(frame, frame[::-1], max_distance=1).tolist() == [1, 0]
+
+
+@pytest.mark.parametrize("share", [0.02, 0.1, 0.3])
+def test_limits_that_leave_a_share_of_the_cells(share, assert_optimal):
+    rng = np.random.default_rng(0)
+    for name in ("Uniform", "Rank four", "Cosine distances", "Half inf", "L1 distances on a grid"):
+        for shape in [(24, 24), (50, 60), (130, 130), (150, 70)]:
+            cost = (FAMILIES[name](rng, *shape) * 1024.0).round()
+            limit = np.quantile(cost[cost < np.inf], share, method="higher")
+            assert_optimal(cost, hungarian(cost, cost_limit=limit), limit)
+            negated = -cost.astype(np.float32)
+            assert_optimal(cost, hungarian(negated, cost_limit=-limit, maximize=True), limit)
+
+
+@pytest.mark.parametrize("batch", [(), (64,)])
+def test_a_limit_beyond_float32_admits_its_largest_number(batch):
+    gate = np.finfo(np.float32).max
+    cost = np.broadcast_to(np.float32([[np.inf, gate], [gate, np.inf]]), (*batch, 2, 2))
+    assert (hungarian(cost, cost_limit=1e300) == [1, 0]).all()

@@ -139,3 +139,41 @@ def test_many_points_need_no_matrix():
 def test_a_pile_too_large_to_list_is_refused():
     with pytest.raises(ValueError, match="too many pairs are within the limit"):
         match_points(np.zeros((100_000, 2)), np.zeros((100_000, 2)), max_distance=1)
+
+
+@pytest.mark.parametrize("dims", [0, 1, 2, 3, 17, 5000])
+def test_whole_clouds_are_matched_exactly(isa, dims, assert_optimal):
+    rng = np.random.default_rng(dims)
+    for n, m in [(1, 1), (5, 6), (6, 3), (33, 33), (21, 70), (70, 21)]:
+        a, b = rng.integers(-9, 9, (n, dims)), rng.integers(-9, 9, (m, dims))
+        cost = ((a[:, None] - b) ** 2).sum(-1)
+        cols, rows = match_points(a + 10**9, b + 10**9, return_inverse=True)
+        assert_optimal(cost, cols)
+        assert_optimal(cost.T, rows)
+        assert_optimal(cost, match_points(np.float32(a.T).T, np.float16(b)))
+
+
+def test_whole_clouds_in_batches_and_tensors():
+    a = torch.randn(2, 3, 40, 3, requires_grad=True)
+    order = torch.randperm(40)
+    found = match_points(a[..., order, :], a + 5)
+    assert torch.equal(found, order.expand(2, 3, 40))
+    assert match_points(np.ones((3, 2)), []).tolist() == [-1] * 3
+    with pytest.raises(ValueError, match="give a max_distance"):
+        match_points(*np.zeros((2, 30_000, 1)))
+    with pytest.raises(ValueError, match=r"b\[1\] has a coordinate that is not finite"):
+        match_points([[0.0]], [[1], [np.inf]])
+
+
+def test_a_bad_box_or_point_can_be_left_out():
+    good, other, inverted = [0, 0, 4, 4], [9, 9, 12, 12], [4, 4, 0, 0]
+    a, b = np.array([inverted, good, other]), np.array([other, [np.nan] * 4, good])
+    options = {"on_invalid": "avoid", "return_inverse": True}
+    cols, rows = match_boxes(a, b, min_iou=0.5, **options)
+    assert (cols.tolist(), rows.tolist()) == ([-1, 2, 0], [2, -1, 1])
+    cols, _ = match_boxes([a[1:], a[:1]], [b[2:], b[1:2]], min_iou=[0.5, 0.1], **options)
+    assert [each.tolist() for each in cols] == [[0, -1], [-1]]
+    for limit in (None, 1):
+        assert match_points(b, a[1:], max_distance=limit, on_invalid="avoid").tolist() == [1, -1, 0]
+    with pytest.raises(ValueError, match="on_invalid must be"):
+        match_points(a, a, on_invalid="skip")

@@ -113,8 +113,10 @@ except KeyboardInterrupt:
 
 LONG_CALLS = {
     "dense": "hungarian(dense)",
-    "sparse": "hungarian(band, on_invalid='avoid')",
+    "sparse": "hungarian([band] * 100, on_invalid='avoid')",
     "points": "match_points(*rng.random((2, 100_000, 40)), max_distance=1)",
+    "capacities": "hungarian([dense[:, :700]] * 999, capacity=4)",
+    "clouds": "match_points(*np.broadcast_to(rng.random(6000), (2, 6000, 6000)))",
     "duals": "assignment_duals(dense)",
     "k best": "k_best(rng.random((300, 300)), 100_000)",
 }

@@ -1,11 +1,14 @@
 """`hungarian` of sparse arrays."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import scipy.sparse
 import torch
 
 from occrl import hungarian, linear_sum_assignment
+from occrl.matching import assignment_duals, k_best
 
 pytestmark = [
     pytest.mark.kernels,
@@ -86,11 +89,22 @@ def test_without_a_limit_the_shorter_side_must_be_matched():
 
 def test_stored_zeros_are_allowed_and_stored_infinities_are_not():
     assert hungarian(stored(np.array([[np.inf, 0], [0, -5]])).tocsr()).tolist() == [1, 0]
-    diagonals = scipy.sparse.dia_array(([[0.0, 0], [0, 3], [4, 0]], [0, 1, -1]), shape=(2, 2))
-    assert hungarian(diagonals).tolist() == [0, 1]
     assert hungarian(scipy.sparse.csr_array([[np.inf, 9], [9, 1]])).tolist() == [1, 0]
     for form in (scipy.sparse.lil_array, scipy.sparse.dok_array):
         assert hungarian(form(np.array([[0, 9], [9, 1]]))).tolist() == [1, 0]
+
+
+def test_the_zeros_that_fill_diagonals_and_blocks_are_not_allowed():
+    cost = np.array([[5.0, 0, 0], [2, 4, 1], [0, 0, 6]])
+    rows, tensor = scipy.sparse.csr_array(cost), torch.tensor(cost)
+    for form in (rows, rows.todia(), rows.tobsr((3, 3)), tensor.to_sparse_bsr((1, 3))):
+        assert hungarian(form).tolist() == [0, 1, 2]
+
+
+def test_what_must_be_made_dense_is_refused_if_it_is_large():
+    for solve in (assignment_duals, partial(k_best, k=2), partial(hungarian, capacity=2)):
+        with pytest.raises(ValueError, match="too large to be made dense"):
+            solve(scipy.sparse.eye_array(16_000))
 
 
 def test_unsorted_and_duplicated_entries_add_up_and_are_left_as_they_were(assert_optimal):

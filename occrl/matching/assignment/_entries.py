@@ -13,7 +13,7 @@ from .._arrays import is_tensor, plain_costs, real_array
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-_MAX_DENSE_CELLS = 2**28
+_MAX_DENSE_CELLS = 2**26
 
 
 class Entries(NamedTuple):
@@ -59,8 +59,8 @@ def as_masked(cost: Any) -> NDArray[Any]:
     """A sparse array as a dense one, with the cells that it does not store masked."""
     if math.prod(shape := tuple(cost.shape)) > _MAX_DENSE_CELLS:
         raise ValueError(
-            f"a sparse array of shape {shape} is too large to be made dense, which this function "
-            "needs; hungarian solves it as it is"
+            f"a sparse array of shape {shape} is too large to be made dense, which this call "
+            "needs; hungarian solves it as it is, without a capacity"
         )
     where, values = _coordinates(cost)
     values = real_array(values)
@@ -91,14 +91,16 @@ def _coordinates(cost: Any) -> tuple[tuple[Any, ...], Any]:
         if cost.dense_dim():
             raise TypeError("a sparse tensor of costs must be sparse in all of its dimensions")
         coo = cost.detach().to_sparse_coo()
-        return tuple(to_numpy(coo._indices())), to_numpy(coo._values())
-    if cost.format == "dia":
-        # This format's conversions drop stored zeros, so convert each value's place instead.
-        places = np.arange(1, cost.data.size + 1).reshape(cost.data.shape)
-        coo = type(cost)((places, cost.offsets), shape=cost.shape).tocoo()
-        return (coo.row, coo.col), cost.data.reshape(-1)[coo.data - 1]
-    coo = cost.tocoo(copy=False)
-    return (coo.row, coo.col) if coo.ndim == 2 else coo.coords, coo.data
+        where, values = tuple(to_numpy(coo._indices())), to_numpy(coo._values())
+        block = cost.values().shape[-2:] if str(cost.layout)[-3:] in ("bsr", "bsc") else (1, 1)
+    else:
+        coo = cost.tocoo(copy=False)
+        where, values = (coo.row, coo.col) if coo.ndim == 2 else coo.coords, coo.data
+        block = cost.blocksize if cost.format == "bsr" else (1, 1)
+    if math.prod(block) == 1:
+        return where, values
+    # Blocks are filled with zeros, as diagonals are. For those, `tocoo` has dropped them.
+    return tuple(index[values != 0] for index in where), values[values != 0]
 
 
 def _entries(

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._arrays import is_ragged, is_sparse, is_tensor, real_array
+from .._arrays import as_numpy, is_ragged, is_sparse, is_tensor, real_array
 from .._backend import PACKAGE, core, thread_limit
 from .._errors import avoids, unsolvable
+from . import _capacity, _sparse
 from . import _hungarian_host as host
-from . import _sparse
 from ._settings import Settings, checked_limit
 
 if TYPE_CHECKING:
@@ -63,7 +63,7 @@ def _as_matrix(value: Any) -> NDArray[Any]:
             f"linear_sum_assignment needs a dense matrix; {PACKAGE}.hungarian takes a sparse one"
         )
     elif isinstance(value, np.ndarray) or hasattr(value, "__array__"):
-        matrix = np.asarray(value).astype(np.float64, casting="safe")
+        matrix = as_numpy(value).astype(np.float64, casting="safe")
     else:
         matrix = np.asarray(value, dtype=np.float64)
     if matrix.ndim != 2:
@@ -78,6 +78,7 @@ def hungarian(
     num_rows: Any = None,
     num_cols: Any = None,
     cost_limit: Any = None,
+    capacity: Any = None,
     on_invalid: str = "raise",
     return_inverse: bool = False,
     threads: int | None = None,
@@ -96,10 +97,12 @@ def hungarian(
         cost_limit: minimise the sum of (cost - limit) over matched pairs, leaving rows unmatched
             where that is cheaper. With `maximize`, the least acceptable score. One number, or one
             for each problem, broadcast as the counts are.
+        capacity: the most rows that a column may take: one number, [m] or [..., m], or for a list
+            of matrices a list of those. Rows beyond the total get -1. It runs on the CPU.
         on_invalid: "raise" refuses NaN, the other infinity, infeasible problems and counts out of
             range. "avoid" forbids every non-finite cell, clamps counts, and matches as many rows
             as it can at least cost.
-        return_inverse: also return each column's row, [..., m].
+        return_inverse: also return each column's row, [..., m]. It excludes `capacity`.
         threads: the most CPU threads to use. The default is torch's count for tensors, and
             otherwise OMP_NUM_THREADS or every processor.
 
@@ -107,7 +110,7 @@ def hungarian(
         Each row's column, int64 [..., n], or -1 where it has none: a tensor on the same device for
         a tensor, a list for a list of matrices, and otherwise a numpy array.
     """
-    if type(cost) is np.ndarray and num_rows is None and num_cols is None:
+    if type(cost) is np.ndarray and num_rows is None and num_cols is None and capacity is None:
         # One small matrix takes less time to solve than the checks below do.
         result = _match_matrix(cost, maximize, cost_limit, on_invalid, return_inverse, threads)
         if result is not None:
@@ -115,18 +118,32 @@ def hungarian(
                 raise unsolvable(result, 0, ())
             return result
     settings = Settings(bool(maximize), avoids(on_invalid), checked_limit(cost_limit))
+    listed = is_ragged(cost)
+    if listed and (num_rows is not None or num_cols is not None):
+        raise ValueError(
+            "num_rows and num_cols describe a padded array, but cost is a list of matrices: "
+            "slice each matrix, or stack them"
+        )
+    if capacity is not None:
+        if return_inverse:
+            raise ValueError(
+                "return_inverse cannot go with capacity, since a column may have several rows; "
+                "those of column j are where cols == j"
+            )
+        if listed:
+            return _capacity.solve_list(_as_matrices(cost), capacity, settings, threads)
+        if is_tensor(cost) and not is_sparse(cost):
+            from . import _capacity_ops
+
+            return _capacity_ops.solve_tensor(cost, capacity, num_rows, num_cols, settings, threads)
+        return _capacity.solve(cost, capacity, num_rows, num_cols, settings, threads)
     if is_sparse(cost):
         result = _sparse.solve(cost, num_rows, num_cols, settings, return_inverse, threads)
     elif is_tensor(cost):
         from ._hungarian_ops import solve_tensor
 
         result = solve_tensor(cost, num_rows, num_cols, settings, return_inverse, threads)
-    elif is_ragged(cost):
-        if num_rows is not None or num_cols is not None:
-            raise ValueError(
-                "num_rows and num_cols describe a padded array, but cost is a list of matrices: "
-                "slice each matrix, or stack them"
-            )
+    elif listed:
         result = _solve_list(_as_matrices(cost), settings, return_inverse, threads)
     else:
         array = real_array(cost)

@@ -76,14 +76,37 @@ def solve_list(
 ) -> tuple[list[NDArray[np.int64]], list[NDArray[np.int64]]]:
     """`solve` for matrices of different shapes. Without `inverse`, the second list is empty."""
     leading = (len(costs),)
+    *results, failure = core.hungarian_list(
+        *_plain_list(costs, settings, leading), threads, inverse
+    )
+    if failure:
+        raise unsolvable(*failure, leading)
+    return results[0], results[1]
+
+
+def solve_capacities(
+    costs: list[Any],
+    capacities: NDArray[np.int64],
+    settings: Settings,
+    leading: Sequence[int],
+    threads: int,
+) -> list[NDArray[np.int64]]:
+    """Each row's column. `capacities` are end to end, and none is above its problem's rows."""
+    costs, settings = _plain_list(costs, settings, leading)
+    results, failure = core.hungarian_capacities(costs, capacities, settings, threads)
+    if failure:
+        raise unsolvable(*failure, leading)
+    return results
+
+
+def _plain_list(
+    costs: list[Any], settings: Settings, leading: Sequence[int]
+) -> tuple[list[Any], Settings]:
     if not all(map(is_plain, costs)):
         plain = [(c, None) if is_plain(c) else plain_costs(c, 2, settings.maximize) for c in costs]
         costs = [cost for cost, _ in plain]
         settings = shifted(settings, [0 if at is None else int(at) for _, at in plain], leading)
-    *results, failure = core.hungarian_list(costs, settings.broadcast(leading), threads, inverse)
-    if failure:
-        raise unsolvable(*failure, leading)
-    return results[0], results[1]
+    return costs, settings.broadcast(leading)
 
 
 def shifted(settings: Settings, origins: list[int], leading: Sequence[int]) -> Settings:
@@ -103,3 +126,18 @@ def _counted(shape: Sequence[int], rows: Any, cols: Any) -> NDArray[np.bool_] | 
         return None
     down = np.arange(shape[-2])[:, None] < (shape[-2] if rows is None else rows[..., None, None])
     return down & (np.arange(shape[-1]) < (shape[-1] if cols is None else cols[..., None, None]))
+
+
+def used_sizes(
+    shape: tuple[int, ...], num_rows: Any, num_cols: Any, avoid: bool
+) -> list[tuple[int, int]]:
+    """Each problem's rows and columns, without its padding."""
+    rows = count_array("num_rows", shape[-2] if num_rows is None else num_rows, shape[:-2])
+    cols = count_array("num_cols", shape[-1] if num_cols is None else num_cols, shape[:-2])
+    assert rows is not None
+    assert cols is not None
+    asked = np.stack([rows.reshape(-1), cols.reshape(-1)], axis=1)
+    used = asked.clip(0, shape[-2:])
+    if not avoid and (wrong := (used != asked).any(1)).any():
+        raise failure_error((core.Status.bad_count, int(wrong.argmax())), shape, rows, cols)
+    return list(map(tuple, used.tolist()))

@@ -28,11 +28,11 @@ def solve_tensor(
     host.check_rank(cost.shape)
     if not needs_dispatch(cost, settings.limit if isinstance(settings.limit, Tensor) else None):
         return _solve(cost, num_rows, num_cols, settings, inverse, threads)
-    rows = _count_tensor("num_rows", num_rows, cost)
-    cols = _count_tensor("num_cols", num_cols, cost)
+    rows = count_tensor("num_rows", num_rows, cost)
+    cols = count_tensor("num_cols", num_cols, cost)
     if not settings.has_limits:
         return _op(cost, rows, cols, *settings, threads)
-    limits = _limit_tensor(settings.limit, cost.shape[:-2])
+    limits = limit_tensor(settings.limit, cost.shape[:-2])
     return _op(cost, rows, cols, settings.maximize, settings.avoid, None, threads, limits)
 
 
@@ -43,7 +43,7 @@ def solve_tensor_list(
     if needs_dispatch(*(cost for cost in costs if isinstance(cost, Tensor))):
         each = [settings] * len(costs)
         if settings.has_limits:
-            limits = _limit_tensor(settings.limit, (len(costs),)).expand(len(costs))
+            limits = limit_tensor(settings.limit, (len(costs),)).expand(len(costs))
             each = [Settings(settings.maximize, settings.avoid, limit) for limit in limits]
         results = [
             solve_tensor(torch.as_tensor(cost), None, None, own, inverse, threads)
@@ -90,13 +90,13 @@ def _solve(
     )
 
 
-def _limit_tensor(limits: Any, leading: tuple[int, ...]) -> Tensor:
+def limit_tensor(limits: Any, leading: tuple[int, ...]) -> Tensor:
     tensor = limits if isinstance(limits, Tensor) else torch.as_tensor(limits, dtype=torch.float64)
     check_broadcast("cost_limit", tensor.shape, leading)
     return tensor
 
 
-def _count_tensor(name: str, counts: Any, cost: Tensor) -> Tensor | None:
+def count_tensor(name: str, counts: Any, cost: Tensor) -> Tensor | None:
     if counts is None:
         return None
     # torch.tensor, unlike as_tensor, keeps traced sizes symbolic.
@@ -148,13 +148,15 @@ def _(
         cost = cost.expand(info.batch_size, *cost.shape)
     else:
         cost = cost.movedim(in_dims[0], 0)
-
-    def aligned(counts: Tensor | None, dim: int | None) -> Tensor | None:
-        if counts is None or dim is None:
-            return counts
-        counts = counts.movedim(dim, 0)
-        return counts[(slice(None), *[None] * (cost.ndim - 2 - counts.ndim))]
-
-    rows, cols = aligned(num_rows, in_dims[1]), aligned(num_cols, in_dims[2])
-    limits = None if cost_limits is None else aligned(cost_limits, in_dims[7])
+    rows = mapped_first(num_rows, in_dims[1], cost.ndim - 2)
+    cols = mapped_first(num_cols, in_dims[2], cost.ndim - 2)
+    limits = None if cost_limits is None else mapped_first(cost_limits, in_dims[7], cost.ndim - 2)
     return _op(cost, rows, cols, maximize, avoid, cost_limit, threads, limits), (0, 0)
+
+
+def mapped_first(values: Tensor | None, dim: int | None, rank: int) -> Tensor | None:
+    """Puts vmap's dimension first of `rank`, so that the rest broadcast as they did without it."""
+    if values is None or dim is None:
+        return values
+    values = values.movedim(dim, 0)
+    return values[(slice(None), *[None] * (rank - values.ndim))]

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+import operator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .._arrays import is_masked, is_ragged, is_tensor, like, stacked, threads_for, to_array
 from .._backend import core, thread_limit
-from .._errors import unsolvable, which_problem
+from .._errors import avoids, unsolvable, which_problem
 from ._settings import Settings, check_broadcast
 
 if TYPE_CHECKING:
@@ -19,28 +20,46 @@ if TYPE_CHECKING:
 
 
 def match_points(
-    a: Any, b: Any, *, max_distance: Any, return_inverse: bool = False, threads: int | None = None
+    a: Any,
+    b: Any,
+    *,
+    max_distance: Any = None,
+    on_invalid: str = "raise",
+    return_inverse: bool = False,
+    threads: int | None = None,
 ) -> Any:
     """Matches points as `hungarian(squared distances, cost_limit=max_distance**2)` does.
 
-    Time and memory follow the number of pairs within `max_distance`.
+    Time and memory follow the number of pairs within `max_distance`. Without one, every point of
+    the smaller set is matched, in 8 bytes for each pair. Distances are computed in float64.
 
     Args:
         a: [..., n, d], an array or tensor; or a list of them, each [n, d].
         b: [..., m, d], or a list as long as `a`.
         max_distance: points farther apart are not matched. One number, or one for each problem.
+        on_invalid: "raise" refuses a coordinate that is not finite, and "avoid" leaves its point
+            unmatched.
         return_inverse: also return the partner of each point of `b`.
         threads: the most CPU threads to use, one for each problem.
 
     Returns:
         The partner in `b` of each point of `a`, int64 [..., n], or -1 where it has none.
     """
-    distance = _checked_bound("max_distance", max_distance, math.inf)
-    return _match(a, b, "max_distance", distance * distance, return_inverse, threads)
+    distance = (
+        math.inf if max_distance is None else _checked_bound("max_distance", max_distance, math.inf)
+    )
+    limit = distance * distance
+    return _match(a, b, "max_distance", limit, avoids(on_invalid), return_inverse, threads)
 
 
 def match_boxes(
-    a: Any, b: Any, *, min_iou: Any, return_inverse: bool = False, threads: int | None = None
+    a: Any,
+    b: Any,
+    *,
+    min_iou: Any,
+    on_invalid: str = "raise",
+    return_inverse: bool = False,
+    threads: int | None = None,
 ) -> Any:
     """Matches boxes as `hungarian(1 - IoU, cost_limit=1 - min_iou)` does.
 
@@ -50,15 +69,16 @@ def match_boxes(
         a: [..., n, 4], as x1, y1, x2, y2, an array or tensor; or a list of them, each [n, 4].
         b: [..., m, 4], or a list as long as `a`.
         min_iou: from 0 to 1. One number, or one for each problem.
+        on_invalid: "raise" refuses a box that is inverted or not finite, and "avoid" leaves it
+            unmatched.
         return_inverse: also return the partner of each box of `b`.
         threads: the most CPU threads to use, one for each problem.
 
     Returns:
         The partner in `b` of each box of `a`, int64 [..., n], or -1 where it has none.
     """
-    return _match(
-        a, b, "min_iou", 1 - _checked_bound("min_iou", min_iou, 1), return_inverse, threads
-    )
+    limit = 1 - _checked_bound("min_iou", min_iou, 1)
+    return _match(a, b, "min_iou", limit, avoids(on_invalid), return_inverse, threads)
 
 
 def _checked_bound(name: str, bound: Any, highest: float) -> Any:
@@ -73,7 +93,9 @@ def _checked_bound(name: str, bound: Any, highest: float) -> Any:
     raise ValueError(f"{name} must be {expected}, got {bound}")
 
 
-def _match(a: Any, b: Any, name: str, limit: Any, inverse: bool, threads: int | None) -> Any:
+def _match(
+    a: Any, b: Any, name: str, limit: Any, avoid: bool, inverse: bool, threads: int | None
+) -> Any:
     boxes = name == "min_iou"
     if (
         type(limit) is float
@@ -83,12 +105,8 @@ def _match(a: Any, b: Any, name: str, limit: Any, inverse: bool, threads: int | 
         and (not boxes or a.shape[1] == 4)
     ):
         # A few points take less time to match than the checks below do.
-        settings = Settings(False, False, limit)
-        cols, rows, failure = core.match_nearby(
-            [a], [b], boxes, settings, thread_limit(threads), inverse
-        )
-        if failure:
-            raise _error(failure, [a], [b], boxes, ())
+        settings = Settings(False, avoid, limit)
+        cols, rows = _solve([a], [b], boxes, settings, thread_limit(threads), inverse, ())
         return (cols[0], rows[0]) if inverse else cols[0]
     # An empty list is a frame with nothing in it.
     listed = any(is_ragged(given) and len(given) > 0 for given in (a, b))
@@ -109,10 +127,8 @@ def _match(a: Any, b: Any, name: str, limit: Any, inverse: bool, threads: int | 
         first, second = _problems(left, leading), _problems(right, leading)
     check_broadcast(name, getattr(limit, "shape", ()), leading)
     max_threads = threads_for(a[0] if listed else a, threads)
-    settings = Settings(limit=limit).broadcast(leading)
-    cols, rows, failure = core.match_nearby(first, second, boxes, settings, max_threads, inverse)
-    if failure:
-        raise _error(failure, first, second, boxes, leading)
+    settings = Settings(False, avoid, limit).broadcast(leading)
+    cols, rows = _solve(first, second, boxes, settings, max_threads, inverse, leading)
     if listed:
         kinds = [own if is_tensor(own) else other for own, other in zip(a, b, strict=True)]
         cols, rows = list(map(like, kinds, cols)), list(map(like, kinds, rows))
@@ -163,25 +179,53 @@ def _problems(array: NDArray[Any], leading: Sequence[int]) -> list[NDArray[Any]]
     return [spread[index] for index in np.ndindex(*leading)]
 
 
-def _error(
-    failure: tuple[core.Status, int],
+def _solve(
     first: list[Any],
     second: list[Any],
     boxes: bool,
+    settings: Settings,
+    threads: int,
+    inverse: bool,
     leading: Sequence[int],
-) -> ValueError:
+) -> tuple[list[Any], list[Any]]:
+    cols, rows, failure = core.match_nearby(first, second, boxes, settings, threads, inverse)
+    if not failure:
+        return cols, rows
     status, index = failure
     if status != core.Status.invalid:
-        return unsolvable(status, index, leading)
-    fault = _fault("a", first[index], boxes) or _fault("b", second[index], boxes)
-    return ValueError(fault + which_problem(index, leading))
+        raise unsolvable(status, index, leading)
+    if not settings.avoid:
+        fault = _fault("a", first[index], boxes) or _fault("b", second[index], boxes)
+        raise ValueError(fault + which_problem(index, leading))
+    left, right = ([_valid(frame, boxes) for frame in frames] for frames in (first, second))
+    cols, rows = _solve(
+        list(map(operator.getitem, first, left)),
+        list(map(operator.getitem, second, right)),
+        boxes,
+        settings._replace(avoid=False),
+        threads,
+        inverse,
+        leading,
+    )
+    return list(map(_among_all, cols, left, right)), list(map(_among_all, rows, right, left))
+
+
+def _valid(frame: NDArray[Any], boxes: bool) -> NDArray[np.bool_]:
+    finite: Any = np.isfinite(frame).all(1)
+    return finite & (frame[:, 2:] >= frame[:, :2]).all(1) if boxes else finite
+
+
+def _among_all(partners: Any, own: NDArray[np.bool_], others: NDArray[np.bool_]) -> Any:
+    """From the partners among the valid ones."""
+    result = np.full(len(own), -1, np.int64)
+    result[own] = np.append(np.flatnonzero(others), -1)[partners]
+    return result
 
 
 def _fault(name: str, frame: NDArray[Any], boxes: bool) -> str:
-    if not (finite := np.isfinite(frame).all(1)).all():
-        row = finite.argmin()
+    if (valid := _valid(frame, boxes)).all():
+        return ""
+    row = valid.argmin()
+    if not np.isfinite(frame[row]).all():
         return f"{name}[{row}] has a coordinate that is not finite: {frame[row].tolist()}"
-    if boxes and (inverted := (frame[:, 2:] < frame[:, :2]).any(1)).any():
-        row = inverted.argmax()
-        return f"{name}[{row}] is inverted: {frame[row].tolist()}; boxes are x1, y1, x2, y2"
-    return ""
+    return f"{name}[{row}] is inverted: {frame[row].tolist()}; boxes are x1, y1, x2, y2"

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from .._arrays import is_sparse, like, stacked, threads_for, to_array
 from .._backend import core
 from .._errors import unsolvable
 from . import _hungarian_host as host
 from ._entries import Entries, entries_of
-from ._settings import Settings, count_array, each_limit
+from ._settings import Settings, each_limit
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -24,7 +22,7 @@ def solve(
     host.check_rank(shape := tuple(cost.shape))
     used = None
     if num_rows is not None or num_cols is not None:
-        used = _used_sizes(shape, num_rows, num_cols, settings.avoid)
+        used = host.used_sizes(shape, num_rows, num_cols, settings.avoid)
     problems, leading = entries_of(cost, used), shape[:-2]
     cols, rows = _solve(problems, leading, settings, inverse, threads_for(cost, threads))
     return (
@@ -68,17 +66,3 @@ def _solve(
     if failure:
         raise unsolvable(*failure, leading)
     return cols, rows
-
-
-def _used_sizes(
-    shape: tuple[int, ...], num_rows: Any, num_cols: Any, avoid: bool
-) -> list[tuple[int, int]]:
-    rows = count_array("num_rows", shape[-2] if num_rows is None else num_rows, shape[:-2])
-    cols = count_array("num_cols", shape[-1] if num_cols is None else num_cols, shape[:-2])
-    assert rows is not None
-    assert cols is not None
-    asked = np.stack([rows.reshape(-1), cols.reshape(-1)], axis=1)
-    used = asked.clip(0, shape[-2:])
-    if not avoid and (wrong := (used != asked).any(1)).any():
-        raise host.failure_error((core.Status.bad_count, int(wrong.argmax())), shape, rows, cols)
-    return list(map(tuple, used.tolist()))

@@ -1,0 +1,5 @@
+"""`hungarian` for JAX."""
+
+from .matching.jax import hungarian
+
+__all__ = ["hungarian"]
