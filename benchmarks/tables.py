@@ -86,6 +86,23 @@ def _summary(rows: list[Comparison]) -> Iterator[str]:
         yield f"- {start} geometric mean is {mean}×, the worst {worst}, and the best {best}."
 
 
+def by_column(rows: list[Comparison]) -> Iterator[str]:
+    """A grid that is too long for the manual, as each column's mean and worst speed-up."""
+    yield "| Work | Geometric mean, float32 | Geometric mean, float64 | Worst | Under 0.8× |"
+    yield "| --- | ---: | ---: | --- | ---: |"
+    for column in dict.fromkeys(row.column for row in rows):
+        own = [row for row in rows if row.column == column]
+        means = (
+            geometric_mean(row.speedup for row in own if row.dtype == dtype)
+            for dtype in ("float32", "float64")
+        )
+        worst = min(own, key=lambda row: row.speedup)
+        cells = [str(column), *(f"{figure(mean)}×" for mean in means)]
+        cells += [f"{figure(worst.speedup)}× ({worst.case}, {worst.dtype})"]
+        cells += [f"{sum(row.speedup < 0.8 for row in own)} of {len(own)}"]
+        yield f"| {' | '.join(cells)} |"
+
+
 def write_record(rows: list[Comparison], path: Path) -> None:
     """One line for each comparison, after the hardware and the versions."""
     cpus = Path("/proc/cpuinfo")
@@ -102,4 +119,5 @@ def write_record(rows: list[Comparison], path: Path) -> None:
 
 if __name__ == "__main__":
     record = json.loads(Path(sys.argv[1]).read_bytes())
-    print(*markdown([Comparison(**row) for row in record["rows"]]), sep="\n")
+    layout = by_column if "--by-column" in sys.argv else markdown
+    print(*layout([Comparison(**row) for row in record["rows"]]), sep="\n")

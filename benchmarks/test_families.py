@@ -45,3 +45,31 @@ def test_family(
         target=0.8,
         rounds=4,
     )
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("share", [0.03, 0.1, 0.3])
+@pytest.mark.parametrize("side", [40, 300])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_limit(
+    compare: Callable[..., object], family: str, side: int, share: float, dtype: str
+) -> None:
+    """The limit is that quantile of the finite costs."""
+    rng = np.random.default_rng(0)
+    costs = [FAMILIES[family](rng, side, side).astype(dtype) for _ in range(100_000 // side**2)]
+    limit = float(np.quantile(costs[0][np.isfinite(costs[0])], share))
+    theirs = partial(lapcpp.lapjv, extend_cost=True, cost_limit=limit, return_cost=False)
+    savings = [
+        (limit - costs[0][rows, cols].astype(float)).sum()
+        for rows, cols in (matched_pairs(hungarian(costs[0], cost_limit=limit)), theirs(costs[0]))
+    ]
+    assert savings[0] >= savings[1] - 1e-5 * (abs(savings[1]) + abs(limit))
+    compare(
+        "Families under a limit",
+        family,
+        (lambda: [hungarian(cost, cost_limit=limit) for cost in costs], len(costs)),
+        {"lapcpp": (lambda: [theirs(cost) for cost in costs], len(costs))},
+        column=f"{side} × {side}, {share:.0%}",
+        dtype=dtype,
+        rounds=3,
+    )

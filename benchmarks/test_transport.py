@@ -109,8 +109,10 @@ def test_capacities(compare: Compare, rows: int, family: str, equal: bool, cols:
 
 
 @pytest.mark.parametrize("times", [0.3, 1, 4, 100, None])
-@pytest.mark.parametrize("count", [5000, 20_000, 100_000])
-@pytest.mark.parametrize("family", GRAPHS)
+@pytest.mark.parametrize(
+    ("family", "count"),
+    [*product(GRAPHS, [5000, 20_000]), ("16 nearest in 3D", 100_000), ("16 at random", 100_000)],
+)
 def test_graphs(compare: Compare, family: str, count: int, times: float | None) -> None:
     """The limit is so many `times` the median cost. lapmod and scipy would take minutes on large
     graphs, and so would OR-Tools' assignment solver on the square form of a limit."""

@@ -71,10 +71,11 @@ bool loses_precision(const PartialAssignment<Real>& assignment, Real scale) {
   const Real top = tiny * Real(1 << kBits / 2);
   bool below = false;
   const auto fills_gap = [&](Vec<Real> magnitude) {
-    const uint32_t low = bits(magnitude < top) & bits(magnitude > 0);
+    const Vec<Real> nonzero = magnitude > 0 ? magnitude : splat(top);
+    const uint32_t low = bits(nonzero < top);
     if (!low) return false;
     below = true;
-    return (low & bits(magnitude >= tiny)) != 0;
+    return (low & bits(nonzero >= tiny)) != 0;
   };
   for (int row = 0; row < assignment.cost.rows && !below; ++row) {
     const int col = assignment.col_of_row[row];

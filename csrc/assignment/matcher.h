@@ -66,7 +66,7 @@ class Matcher {
   // Sizes in cells, less what sparsification spends on each row. A ceiling saves less than a limit
   // does, unless it is so high that the dense solver would have to rescale it.
   static constexpr int64_t kRowOverhead = 16, kWorthSparsifying = 200, kWorthCeiling = 2400;
-  static constexpr int64_t kWorthSampling = 256;
+  static constexpr int64_t kWorthSampling = 600;
   static_assert(kRowOverhead >= kLanes<float>);
 
   // Cells at a ceiling act as a limit does: clipping the costs there can only lower the optimum. So
