@@ -54,6 +54,7 @@ def mlp(*widths: int) -> nn.Module:
     return nn.Sequential(*layers[:-1])
 
 
+@pytest.mark.filterwarnings("ignore:numItermax reached")
 @pytest.mark.parametrize(("batch", "dims"), [(256, 2), (1024, 2), (4096, 2), (256, 784)])
 def test_flow_matching(compare: Compare, batch: int, dims: int) -> None:
     """From noise to eight Gaussians, with the network of torchcfm's tutorial."""

@@ -116,7 +116,10 @@ def test_cpu_memory(capsys: pytest.CaptureFixture[str], threads: int) -> None:
 @pytest.mark.parametrize("implicit", [False, True])
 @pytest.mark.parametrize(
     "shape",
-    [(32, 256, 32, 4), (32, 1024, 64, 7), (32, 4096, 64, 7), (32, 256, 256, 7), (32, 16, 64, 16)],
+    [
+        *[(32, 256, 32, 4), (32, 256, 64, 7), (32, 1024, 64, 7), (32, 4096, 64, 7)],
+        *[(32, 256, 256, 7), (32, 16, 64, 16), (32, 16, 256, 16)],
+    ],
 )
 def test_sinkhorn(compare: Compare, threads: int, shape: tuple[int, ...], implicit: bool) -> None:
     items, length, dim, slots = shape
@@ -149,7 +152,7 @@ def decoder_calls(hidden: int, items: int, slots: int, pixels: int) -> dict[str,
 @pytest.mark.parametrize(
     "shape",
     [
-        *[(32, 32, 4, 16), (32, 32, 4, 256), (32, 32, 4, 1024), (32, 32, 4, 4096)],
+        *[(32, 32, 4, 4), (32, 32, 4, 16), (32, 32, 4, 256), (32, 32, 4, 1024), (32, 32, 4, 4096)],
         *[(64, 16, 7, 1024), (64, 16, 7, 4096), (128, 8, 7, 1024), (256, 8, 7, 1024)],
     ],
 )
