@@ -37,11 +37,11 @@ build/.sanitized: $(BUILD_INPUTS) | $(BIN)/python
 		-C cmake.define.OCCRL_SANITIZE=ON -C cmake.define.OCCRL_CUDA=off -C install.strip=false
 	touch $@
 
-# Compiles the Triton kernels for sm_80 to sm_120, with the installed Triton and with the oldest
-# that is supported. It needs no GPU.
+# Compiles the Triton kernels for sm_80 to sm_120, shared between the installed Triton and the
+# oldest that is supported. It needs no GPU.
 triton-compile: $(VENV)/.with-test build/triton-3.6
-	$(BIN)/python tests/attention/compile_triton.py $(ARGS)
-	PYTHONPATH=build/triton-3.6 $(BIN)/python tests/attention/compile_triton.py $(ARGS)
+	$(BIN)/python tests/attention/compile_triton.py 86 90 120 $(ARGS)
+	PYTHONPATH=build/triton-3.6 $(BIN)/python tests/attention/compile_triton.py 80 90 $(ARGS)
 
 build/triton-3.6: | $(BIN)/python
 	$(PIP) --no-deps --target $@ 'triton==3.6.*'

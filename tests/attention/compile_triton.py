@@ -1,7 +1,7 @@
 """Compiles the Triton kernels for sm_80 to sm_120 with no GPU, and checks what ptxas reports.
 
 The package's own launchers choose the arguments, so these are the very kernels that a GPU gets.
-With `--all` it takes every dtype at widths from 32 to 256.
+With `--all` it takes every dtype at widths from 32 to 256. Numbers, such as 86, choose the GPUs.
 """
 
 import contextlib
@@ -18,7 +18,6 @@ from triton.backends.compiler import GPUTarget
 
 from occrl.attention import BroadcastDecoder, SlotAttention, _routing, slot_attention
 
-CAPABILITIES = 80, 86, 90, 120
 # A block's limit on sm_86, sm_89 and sm_120, the least among the GPUs that take these kernels.
 SHARED_BYTES = 99 * 1024
 
@@ -142,12 +141,12 @@ def compile_in_place_of_launching():
     return usages
 
 
-def main(cases):
+def main(capabilities, cases):
     print(f"Triton {triton.__version__}\n")
     print("| GPU | Case | dtype | Kernel | Registers | Spilled bytes | Shared bytes |")
     print("| --- | --- | --- | --- | ---: | ---: | ---: |")
     usages, failures = compile_in_place_of_launching(), []
-    for capability, case in itertools.product(CAPABILITIES, cases):
+    for capability, case in itertools.product(capabilities, cases):
         triton.runtime.driver.set_active(AbsentGpu(capability))
         usages.clear()
         run_both_ways(case)
@@ -165,4 +164,5 @@ def main(cases):
 if __name__ == "__main__":
     # A kernel from the cache would come without its report.
     with tempfile.TemporaryDirectory() as triton.knobs.cache.dir:
-        sys.exit(main(EVERY_WIDTH if "--all" in sys.argv else CASES))
+        named = [int(word) for word in sys.argv[1:] if word.isdecimal()]
+        sys.exit(main(named or [80, 86, 90, 120], EVERY_WIDTH if "--all" in sys.argv else CASES))
