@@ -114,8 +114,7 @@ def test_capacities(compare: Compare, rows: int, family: str, equal: bool, cols:
     [*product(GRAPHS, [5000, 20_000]), ("16 nearest in 3D", 100_000), ("16 at random", 100_000)],
 )
 def test_graphs(compare: Compare, family: str, count: int, times: float | None) -> None:
-    """The limit is so many `times` the median cost. lapmod and scipy would take minutes on large
-    graphs, and so would OR-Tools' assignment solver on the square form of a limit."""
+    """The limit is so many `times` the median cost. The slowest peers get only small graphs."""
     cost = GRAPHS[family](np.random.default_rng(0), count)
     cost.data = cost.data.astype(np.float32).astype(np.float64)
     limit = times and times * np.median(cost.data)
@@ -138,10 +137,11 @@ def test_graphs(compare: Compare, family: str, count: int, times: float | None) 
     }
     if not limit or count == 5000:
         peers["OR-Tools, assignment"] = by_assignment(square)
-    if count == 5000:
+    if count == 5000 or (count == 20_000 and "random" in family):
         peers["lapmod"] = partial(
             lap.lapmod, square.shape[0], square.data, square.indptr, square.indices
         )
+    if count == 5000:
         peers["scipy"] = partial(min_weight_full_bipartite_matching, wide)
     solve = partial(hungarian, cost_limit=limit, threads=1)
     labels = {"case": f"{family}, {count:,} rows", "column": f"{times}" if times else "no limit"}

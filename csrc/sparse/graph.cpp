@@ -124,10 +124,11 @@ Status search(Graph& graph, const GraphOptions& options, bool turned, InterruptC
   if (graph.rows == graph.cols && graph.limit == kInfinity && !options.partial)
     paths.estimate_prices(check);
   // An auction takes as long as searching the whole graph some ten times. Searches lengthen as they
-  // go. Only a limit stops that, so without one they give way at a much lower forecast.
+  // go. Only a limit stops that, so until they meet one they give way at a much lower forecast.
   const int64_t size = graph.edges.size() + int64_t{16} * graph.rows + 8192;
-  const double allowed = (graph.limit < kInfinity ? 10.0 : 1.0) * size;
-  const auto too_long = [&] { return paths.work() > size / 2 && paths.forecast() > allowed; };
+  const auto too_long = [&] {
+    return paths.work() > size / 2 && paths.forecast() > (paths.met_limit() ? 10.0 : 1.0) * size;
+  };
   const auto over_budget = [&] { return paths.work() > options.budget; };
   Status status = Status::kOverBudget;
   if (options.budget > 16 * size) {

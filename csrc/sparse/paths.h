@@ -148,6 +148,8 @@ class SparsePaths {
   }
 
   bool is_lopsided() const { return free_row_count_ > 2 * claimed_ + 2; }
+  // Whether a search has ended by leaving a row unmatched.
+  bool met_limit() const { return met_limit_; }
   bool complete() const { return complete_; }
   bool is_contested(int32_t col) const { return columns_[col].distance == -kInfinity; }
 
@@ -289,6 +291,7 @@ class SparsePaths {
       column.distance = kInfinity;
     }
     col_of_row_[end.row] = -1;
+    met_limit_ |= !end.edge;
     for (const Label* link = &end;; link = &labels_[link->parent]) {
       if (link->edge) pair(*link->edge);
       if (link->parent < 0) return;
@@ -309,7 +312,7 @@ class SparsePaths {
   size_t claimed_ = 0, free_row_count_ = 0, done_ = 0;
   int64_t work_ = 0;
   double recent_work_ = 0;
-  bool complete_ = true;
+  bool complete_ = true, met_limit_ = false;
 };
 
 }  // namespace occrl
