@@ -30,6 +30,20 @@ bool read_points(const Matrix& source, Array<double>& groups, InterruptCheck& ch
   return finite;
 }
 
+// Scales both clouds by one power of two, if squares would otherwise overflow or vanish.
+void bring_into_range(Array<double>& first, Array<double>& second) {
+  constexpr int kSafeExponent = 400;
+  double largest = 0;
+  for (const Array<double>* cloud : {&first, &second}) {
+    for (const double value : *cloud) largest = std::max(largest, std::abs(value));
+  }
+  if (largest == 0 || std::abs(std::ilogb(largest)) <= kSafeExponent) return;
+  const int shift = kSafeExponent - std::ilogb(largest);
+  for (Array<double>* cloud : {&first, &second}) {
+    for (double& value : *cloud) value = std::ldexp(value, shift);
+  }
+}
+
 // From differences, since a product of coordinates would round small distances away.
 OCCRL_INLINE void measure_tile(const double* down, const double* across, int64_t dims, double* to,
                                int64_t stride) {
@@ -60,6 +74,7 @@ Status assign_clouds(const Matrix& first, const Matrix& second, Assignment out,
   const bool finite =
       read_points<kTileRows>(first, down, check) && read_points<kTileCols>(second, across, check);
   if (!finite || rows == 0) return finite ? Status::kOk : Status::kInvalid;
+  bring_into_range(down, across);
   // The solver reads rows that lie end to end in place, so a tile at the edge goes through a copy.
   Arena memory;
   double* const cells = memory.hold<double>(rows * cols);
@@ -79,10 +94,8 @@ Status assign_clouds(const Matrix& first, const Matrix& second, Assignment out,
       }
     }
   }
-  AssignOptions options;
-  options.partial = true;  // A distance that overflows forbids its pair.
   const Matrix cost{reinterpret_cast<const char*>(cells), DType::kFloat64, rows, cols, 8 * cols, 8};
-  return assign_one(cost, out, options, interrupt);
+  return assign_one(cost, out, {}, interrupt);
 }
 
 }  // namespace occrl::OCCRL_ISA

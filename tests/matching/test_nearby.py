@@ -153,6 +153,12 @@ def test_whole_clouds_are_matched_exactly(isa, dims, assert_optimal):
         assert_optimal(cost, match_points(np.float32(a.T).T, np.float16(b)))
 
 
+@pytest.mark.parametrize("scale", [2.0**-700, 2.0**1000])
+def test_whole_clouds_whose_squares_leave_the_range_of_float64(isa, scale):
+    a, b = np.random.default_rng(0).normal(size=(2, 20, 3))
+    assert match_points(scale * a, scale * b).tolist() == match_points(a, b).tolist()
+
+
 def test_whole_clouds_in_batches_and_tensors():
     a = torch.randn(2, 3, 40, 3, requires_grad=True)
     order = torch.randperm(40)
