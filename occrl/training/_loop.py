@@ -11,6 +11,7 @@ import torch
 from lightning_fabric import Fabric
 
 from occrl.training._config import TrainConfig
+from occrl.training._memory import kept_memory
 from occrl.training._method import Method
 from occrl.training._monitor import History, Monitor, monitor, save_history
 from occrl.training._processes import on_first_process, share_weights
@@ -76,7 +77,7 @@ class _Loop:
             # An attempt that was killed may have saved its last checkpoint, but not the log.
             on_first_process(self.fabric, lambda: save_history(self.run, self.history))
         intervals = config.log_every, config.validate_every, config.checkpoint_every
-        with deferred_signals() as received:
+        with kept_memory(), deferred_signals() as received:
             while self.step < config.steps:
                 start = time.perf_counter()
                 self.unread.append(self.stepper.take(self.step))
