@@ -28,6 +28,12 @@ class NetworksConfig:
         normalization: in the encoder and the decoder.
         discriminator_width: channels of the discriminator's first stage.
         smallest_map: with `stages` of 0, the most that the innermost maps' side may be.
+        networks: "dcgan" is the paper's. "modulated" adds a hidden layer at each end, and paths
+            of the common feature's own: from every stage's mean, and to every stage's gains.
+        softmax_sum: if not 0, the encoder ends in a softmax over the varying feature, whose values
+            add up to this. The smaller it is, the longer the decoder takes to read detail in them.
+        discriminator_halvings: how often the discriminator averages its images down to half their
+            side, in place of as many stages. Fine detail is then left to the squared error.
     """
 
     varying: Annotated[int, between(1, 8192)] = 64
@@ -37,6 +43,13 @@ class NetworksConfig:
     normalization: Normalization = "none"
     discriminator_width: Annotated[int, between(1, 512)] = 8
     smallest_map: Annotated[int, between(4, 1024), Role.RECORDED] = 8
+    networks: Literal["dcgan", "modulated"] = "dcgan"
+    softmax_sum: NonNegativeFloat = 0.0
+    discriminator_halvings: Annotated[int, between(0, 7)] = 0
+
+    def __post_init__(self) -> None:
+        if self.softmax_sum and self.varying < 2:
+            raise ValueError("softmax_sum needs a varying feature of at least 2 values")
 
     def idle(self) -> Idle:
         if self.stages:
@@ -44,6 +57,9 @@ class NetworksConfig:
 
     def stages_for(self, image_size: int) -> int:
         return self.stages or max(math.ceil(math.log2(image_size / self.smallest_map)), 1)
+
+    def discriminator_stages(self, image_size: int) -> int:
+        return self.stages_for(image_size) - self.discriminator_halvings
 
 
 @settings
@@ -57,12 +73,20 @@ class AdversarialConfig:
             minimise log(1 - Dsc).
         scale: multiplies `adversarial_weight` and any penalties, which must grow with the squared
             error. 0 measures it: the variance of the images, summed over their values.
+        discriminator_rate: its learning rate, as a share of `train.learning_rate`.
+        discriminator_noise: standard deviation of noise on every image that the
+            discriminator sees, which keeps it from winning on sharpness alone.
+        mismatched_weight: of real images with another group's partner or label, as further
+            negatives. They teach the discriminator to look at the group.
     """
 
     adversarial_weight: NonNegativeFloat = 0.7
     adversarial_every: PositiveInt = 1
     non_saturating: bool = True
     scale: Annotated[NonNegativeFloat, Role.RECORDED] = 1.0
+    discriminator_rate: NonNegativeFloat = 1.0
+    discriminator_noise: NonNegativeFloat = 0.0
+    mismatched_weight: NonNegativeFloat = 0.0
 
     def is_adversarial(self, step: int) -> bool:
         """Whether the step with this index has the adversarial term."""
@@ -103,7 +127,11 @@ class GroupsRunConfig(RunConfig):
 
     def idle(self) -> Idle:
         if not self.loss.adversarial_weight:
-            keys = "loss.adversarial_every loss.non_saturating model.discriminator_width"
+            keys = (
+                "loss.adversarial_every loss.non_saturating loss.discriminator_rate "
+                "loss.discriminator_noise loss.mismatched_weight "
+                "model.discriminator_width model.discriminator_halvings"
+            )
             yield keys, "when loss.adversarial_weight is 0"
 
     def __post_init__(self) -> None:
@@ -118,6 +146,11 @@ class GroupsRunConfig(RunConfig):
     def _check_sizes(self, size: int) -> None:
         require_few_pixels("train.batch_size", self.train.batch_size, size)
         stages = self.model.stages_for(size)
+        if self.model.discriminator_stages(size) < 1:
+            raise ValueError(
+                f"model.discriminator_halvings must be below the {stages} of model.stages, or the "
+                "discriminator has no stage left"
+            )
         channels = self.model.width * min(2 ** (stages - 1), 8)
         features = self.model.varying + self.model.common
         if (weights := channels * math.ceil(size / 2**stages) ** 2 * features) > _MAX_WEIGHTS:

@@ -1,13 +1,14 @@
 """The scores of a model on held-out images. Only here are viewpoints and poses read."""
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from occrl.data import GroupedImages, Splits
 from occrl.factors._ambiguity import Ambiguity, reference_ambiguity
-from occrl.factors._classifier import train_classifier
+from occrl.factors._classifier import train_classifier, train_features
 from occrl.factors._model import FactorModel
 from occrl.factors._shortcut import wrong_group_share
 from occrl.io import Pixels
@@ -50,6 +51,8 @@ def score(model: FactorModel, data: Splits) -> dict[str, Any]:
         metrics |= style_correlations(transfers.decoded, test.images[transfers.varying_from])
     if test.views is not None:
         metrics |= target_errors(transfers, test)
+        features = train_features(test, config.classifier_steps)
+        metrics["target_retrieval"] = target_retrieval(transfers, test, features)
     if data.turntable:
         metrics["ambiguity"] = _as_json(ambiguity(model, test))
         metrics["training_ambiguity"] = _as_json(ambiguity(model, data.train))
@@ -96,10 +99,17 @@ def _accuracy(transfers: Transfers, data: Splits, steps: int) -> dict[str, float
     wanted = test.groups[transfers.common_from]
     parts = np.split(held_out, range(_AT_ONCE, len(held_out), _AT_ONCE))
     seen = np.concatenate([classify(test.images[part]) for part in parts])
-    return {
-        "transfer_accuracy": float(np.mean(classify(transfers.decoded) == wanted)),
-        "real_accuracy": float(np.mean(seen == test.groups[held_out])),
+    drawn = classify(transfers.decoded)
+    # No single image tells twins apart, unless it happens to show their weapon.
+    kinds = np.arange(len(test.names)) if test.twins is None else test.twins
+    scores = {
+        "transfer_accuracy": float(np.mean(kinds[drawn] == kinds[wanted])),
+        "real_accuracy": float(np.mean(kinds[seen] == kinds[test.groups[held_out]])),
     }
+    if test.twins is not None:
+        scores["strict_transfer_accuracy"] = float(np.mean(drawn == wanted))
+        scores["strict_real_accuracy"] = float(np.mean(seen == test.groups[held_out]))
+    return scores
 
 
 def ranked_rows(data: GroupedImages, most: int) -> np.ndarray:
@@ -146,12 +156,32 @@ def _style(images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return slant.ravel(), (2 * area / (outline + tiny)).ravel()
 
 
+def _targets(transfers: Transfers, data: GroupedImages) -> np.ndarray:
+    """The row of the image that each transfer should be."""
+    assert data.views is not None
+    grid = np.stack(data.members)
+    return grid[data.groups[transfers.common_from], data.views[transfers.varying_from]]
+
+
+def target_retrieval(
+    transfers: Transfers, data: GroupedImages, features: Callable[[np.ndarray], np.ndarray]
+) -> float:
+    """Return the share of transfers whose nearest image of all `data` is their true target.
+
+    `features` have unit length. An exact copy of the target counts, as sprites repeat frames.
+    """
+    real = features(np.asarray(data.images))
+    parts = np.array_split(features(transfers.decoded), len(transfers.decoded) // _AT_ONCE + 1)
+    nearest = np.concatenate([(part @ real.T).argmax(axis=1) for part in parts])
+    pairs = zip(nearest, _targets(transfers, data), strict=True)
+    return float(np.mean([np.array_equal(data.images[a], data.images[b]) for a, b in pairs]))
+
+
 def target_errors(transfers: Transfers, data: GroupedImages) -> dict[str, Any]:
     """Return the mean squared error against the true target, and that of four ways to cheat."""
     assert data.views is not None
-    grid = np.stack(data.members)
-    groups, views = data.groups[transfers.common_from], data.views[transfers.varying_from]
-    targets = grid[groups, views]
+    grid, targets = np.stack(data.members), _targets(transfers, data)
+    groups, views = data.groups[targets], data.views[targets]
 
     def error(guesses: Pixels, rows: np.ndarray) -> float:
         differences = (

@@ -11,14 +11,15 @@ from torch import Tensor, nn
 
 from occrl.config import override
 from occrl.data import load_splits
-from occrl.factors._autoencoder import SplitAutoencoder, adam, centre_on, from_bytes
+from occrl.factors._autoencoder import SplitAutoencoder
 from occrl.factors._evaluation import sample_transfers, score, swap_error, target_errors
 from occrl.factors._model import FactorModel
+from occrl.factors._networks import adam, centre_on, from_bytes
 from occrl.factors._report import diagnose, report
 from occrl.factors._shortcut import wrong_group_share
 from occrl.io import InMemory
 from occrl.report import Report
-from occrl.training import Method, Stream, seeded_weights, stream
+from occrl.training import Batch, Method, Stream, seeded_weights, stream
 
 _CALIBRATION_IMAGES = 1000
 _VALIDATION_PAIRS = 200
@@ -89,7 +90,8 @@ class AdversarialAutoencoding(Method):
 
     def optimizers(self) -> dict[str, torch.optim.Optimizer]:
         rate = self.config.train.learning_rate
-        return {name: adam(self.module[name], rate) for name in ("autoencoder", "discriminator")}
+        rates = {"autoencoder": rate, "discriminator": rate * self.config.loss.discriminator_rate}
+        return {name: adam(self.module[name], each) for name, each in rates.items()}
 
     def sample_pairs(self, rng: np.random.Generator) -> dict[str, Tensor]:
         """Return the fields of `Pairs`, with the images in uint8."""
@@ -109,6 +111,19 @@ class AdversarialAutoencoding(Method):
     def noise(self, rows: int, rng: np.random.Generator) -> Tensor:
         """Return standard normal values for so many varying features."""
         return torch.from_numpy(rng.standard_normal((rows, self.config.model.varying), np.float32))
+
+    def pixel_noise(self, like: Tensor, rng: np.random.Generator) -> dict[str, Tensor]:
+        """Return what `noisy` needs for three batches of images `like` these."""
+        if not self.config.loss.discriminator_noise:
+            return {}
+        return {"pixel_noise": torch.from_numpy(rng.standard_normal((3, *like.shape), np.float32))}
+
+    def noisy(self, batch: Batch, *images: Tensor) -> list[Tensor]:
+        """Return three batches of images as the discriminator sees them."""
+        if not (deviation := self.config.loss.discriminator_noise):
+            return list(images)
+        noise = batch.tensors["pixel_noise"].permute(0, 1, 4, 2, 3)
+        return [each + deviation * more for each, more in zip(images, noise, strict=True)]
 
     def fakes(self, varying: Tensor, common: Tensor) -> Tensor:
         """Decode images for the discriminator to judge."""
@@ -134,7 +149,7 @@ class AdversarialAutoencoding(Method):
         return scores | {"warnings": diagnose(scores)}
 
     def report(self, scores: Mapping[str, Any]) -> Report:
-        kind = type(self.critic).__name__.removesuffix("Discriminator").lower()
+        kind = getattr(self.config.model, "discriminator", "label")
         return report(self.model, self.data, scores, kind)
 
 

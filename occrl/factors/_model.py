@@ -7,8 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from occrl.factors._autoencoder import SplitAutoencoder, to_tensor
+from occrl.factors._autoencoder import SplitAutoencoder
 from occrl.factors._config import GroupsRunConfig
+from occrl.factors._networks import to_tensor
 from occrl.io import Images, Resizer, read_images
 from occrl.training import Columns, Model, in_batches
 

@@ -2,28 +2,19 @@
 
 import itertools
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from occrl.factors._config import NetworksConfig, Normalization
+from occrl.factors._config import Normalization
 
 SLOPE = 0.2
-# Of the discriminators.
-HIDDEN, EMBEDDING = 128, 64
 # Pixels differ from their mean by about a quarter, and the first layer should see about 1.
 _CONTRAST = 4.0
 _FULL_RATE_INPUTS = 256
 _BETAS = (0.7, 0.99)
-
-
-class Features(NamedTuple):
-    """The two parts of the feature of N images, `[N, varying]` and `[N, common]`."""
-
-    varying: Tensor
-    common: Tensor
 
 
 def to_tensor(pixels: np.ndarray, device: torch.device) -> Tensor:
@@ -54,10 +45,19 @@ def adam(network: nn.Module, rate: float) -> torch.optim.Adam:
     return torch.optim.Adam(settings, betas=_BETAS, fused=True)
 
 
+class _InstanceNorm(nn.GroupNorm):
+    """One group for each channel. Torch's kernel for that is slow on channels-last maps."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__(channels, channels)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return super().forward(maps.contiguous()).contiguous(memory_format=torch.channels_last)
+
+
 def _normalization(kind: Normalization, channels: int) -> nn.Module:
     if kind == "instance":
-        # One group for each channel is instance normalisation, with a channels-last kernel.
-        return nn.GroupNorm(channels, channels)
+        return _InstanceNorm(channels)
     return nn.BatchNorm2d(channels) if kind == "batch" else nn.Identity()
 
 
@@ -96,7 +96,10 @@ def centre_on(module: nn.Module, images: np.ndarray) -> None:
 
 
 class Encoder(_Centred):
-    """Strided convolutions and a linear layer, from images `[N, C, S, S]` to `[N, outputs]`."""
+    """Strided convolutions and a linear layer, from images `[N, C, S, S]` to `[N, outputs]`.
+
+    It first averages the images down to half their side, `halvings` times.
+    """
 
     def __init__(
         self,
@@ -107,10 +110,12 @@ class Encoder(_Centred):
         width: int,
         stages: int,
         normalization: Normalization = "none",
+        halvings: int = 0,
     ) -> None:
         super().__init__(channels, image_size)
-        side = math.ceil(image_size / 2**stages)
-        self.padding = side * 2**stages - image_size
+        self.halvings, stride = halvings, 2 ** (halvings + stages)
+        side = math.ceil(image_size / stride)
+        self.padding = side * stride - image_size
         widths = stage_widths(width, stages)
         # As in DCGAN the first stage is not normalised, so absolute colour gets through it.
         layers = [nn.Conv2d(channels, width, 4, 2, 1), nn.LeakyReLU(SLOPE, inplace=True)]
@@ -127,11 +132,29 @@ class Encoder(_Centred):
         self.end = nn.Linear(widths[-1] * side**2, outputs)
 
     def forward(self, images: Tensor) -> Tensor:
-        centred = _CONTRAST * (images - self.centre.permute(2, 0, 1))
+        return self.end(flat(self.maps(images)[-1]))
+
+    def maps(self, images: Tensor) -> list[Tensor]:
+        """Return every stage's result."""
+        values = _CONTRAST * (images - self.centre.permute(2, 0, 1))
         if self.padding:
-            centred = nn.functional.pad(centred, (0, self.padding, 0, self.padding))
-        maps = self.stages(centred.contiguous(memory_format=torch.channels_last))
-        return self.end(maps.permute(0, 2, 3, 1).flatten(1))
+            values = nn.functional.pad(values, (0, self.padding, 0, self.padding))
+        values, maps = halved(values, self.halvings), []
+        for layer in self.stages:
+            values = layer(values)
+            if isinstance(layer, nn.LeakyReLU):
+                maps.append(values)
+        return maps
+
+
+def halved(images: Tensor, times: int) -> Tensor:
+    """Average the images down, and give them the layout in which convolutions are fastest."""
+    images = images.contiguous(memory_format=torch.channels_last)
+    return nn.functional.avg_pool2d(images, 2**times, ceil_mode=True) if times else images
+
+
+def flat(maps: Tensor) -> Tensor:
+    return maps.permute(0, 2, 3, 1).flatten(1)
 
 
 class Decoder(_Centred):
@@ -161,8 +184,14 @@ class Decoder(_Centred):
         self.stages = nn.Sequential(*layers)
 
     def forward(self, features: Tensor) -> Tensor:
-        maps = self.start(features).unflatten(1, (self.side, self.side, -1)).permute(0, 3, 1, 2)
-        values = self.stages(maps)[..., : self.image_size, : self.image_size].float()
+        return self.finish(self.stages(self.first_maps(features)))
+
+    def first_maps(self, features: Tensor) -> Tensor:
+        return self.start(features).unflatten(1, (self.side, self.side, -1)).permute(0, 3, 1, 2)
+
+    def finish(self, maps: Tensor) -> Tensor:
+        """From the last stage's result to images."""
+        values = maps[..., : self.image_size, : self.image_size].float()
         # The gradient passes the clamp. A sigmoid's vanishes on a plain black or white background,
         # and the decoder then stays at a blank image.
         return _Clamp.apply(values / _CONTRAST + self.centre.permute(2, 0, 1))
@@ -181,60 +210,3 @@ class _Clamp(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> Tensor:
         (excess,) = ctx.saved_tensors
         return gradient * (gradient * excess >= 0)
-
-
-def shape_of(config: NetworksConfig, image_size: int) -> dict[str, Any]:
-    """Return the keywords of `Encoder` and `Decoder`."""
-    stages = config.stages_for(image_size)
-    return {"width": config.width, "stages": stages, "normalization": config.normalization}
-
-
-def discriminator_trunk(config: NetworksConfig, channels: int, image_size: int) -> nn.Module:
-    """From an image to a logit that it is real, followed by an embedding."""
-    width, stages = config.discriminator_width, config.stages_for(image_size)
-    return nn.Sequential(
-        Encoder(channels, image_size, HIDDEN, width=width, stages=stages),
-        nn.LeakyReLU(SLOPE),
-        nn.Linear(HIDDEN, 1 + EMBEDDING),
-    )
-
-
-class SplitAutoencoder(nn.Module):
-    """An autoencoder whose feature has a varying part and a common part.
-
-    Images are floats from 0 to 1, `[N, channels, image_size, image_size]`, of any size.
-    `encoder` is your own, from images to `[N, config.varying + config.common]`, and `decoder`
-    goes the other way.
-    """
-
-    def __init__(
-        self,
-        config: NetworksConfig,
-        *,
-        channels: int,
-        image_size: int,
-        encoder: nn.Module | None = None,
-        decoder: nn.Module | None = None,
-    ) -> None:
-        super().__init__()
-        self.config, self.channels, self.image_size = config, channels, image_size
-        total = config.varying + config.common
-        shape = shape_of(config, image_size)
-        self.encoder = encoder or Encoder(channels, image_size, total, **shape)
-        self.decoder = decoder or Decoder(total, channels, image_size, **shape)
-
-    def encode(self, images: Tensor) -> Features:
-        """Enc: return each image's varying and common feature."""
-        return self.split(self.encoder(images))[0]
-
-    def split(self, outputs: Tensor) -> tuple[Features, Tensor]:
-        """Return the features in an encoder's outputs, and whatever follows them."""
-        sizes = [self.config.varying, self.config.common]
-        varying, common, rest = outputs.float().split(
-            [*sizes, outputs.shape[1] - sum(sizes)], dim=1
-        )
-        return Features(varying, common), rest
-
-    def decode(self, varying: Tensor, common: Tensor) -> Tensor:
-        """Dec: return the images that have these features."""
-        return self.decoder(torch.cat([varying, common], dim=1))

@@ -77,6 +77,8 @@ def _headlines(metrics: Mapping[str, Any]) -> list[Headline]:
         best = min(metrics["baseline_errors"].values())
         note = f"against the true target; best baseline {best:.4f}"
         headlines.append(Headline("Error", f"{metrics['target_error']:.4f}", note))
+        note = "of transfers are nearest to their true target"
+        headlines.append(Headline("Retrieval", f"{metrics['target_retrieval']:.3f}", note))
     if found := metrics.get("ambiguity"):
         note = f"ideal 0 · views that agree {found['agreement']:.2f}"
         headlines.append(Headline("Ambiguity", f"{found['score']:.3f}", note))

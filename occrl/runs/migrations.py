@@ -23,14 +23,18 @@ _ADDED = {
     "data.levels": FULL_RANGE,
     "data.tracks": "",
     "loss.discriminator_noise": 0.0,
+    "loss.discriminator_rate": 1.0,
     "loss.mismatched_weight": 0.0,
     "model.bounded_colours": False,
+    "model.discriminator_halvings": 0,
     "model.encoder": "",
     "model.encoder_revision": "",
     "model.head_gain": 1.0,
     "model.implicit": False,
+    "model.networks": "dcgan",
     "model.sinkhorn": False,
     "model.smallest_map": 8,
+    "model.softmax_sum": 0.0,
     "model.starts": 1,
 }
 _ARCHITECTURES = {
@@ -79,6 +83,8 @@ def upgrade(values: Mapping[str, Any]) -> dict[str, Any]:
         values = _OF_PAIRS | values
     if _choice(values, "model.discriminator") == "labels":
         new = f"{old.partition('-')[0]}-mathieu"
+        # These did nothing to the baseline then.
+        values |= {"loss.discriminator_noise": 0.0, "loss.mismatched_weight": 0.0}
     if new == "pairs" and _choice(values, "loss.matcher") == "minimum":
         values["loss.matcher"] = "exact"
     # Objectness had all the settings of slots, and the two methods of factors had each other's.

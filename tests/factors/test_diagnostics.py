@@ -1,12 +1,21 @@
 """Each score must find a planted failure, and pass an ideal model."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 from sklearn.datasets import load_digits
 
-from occrl.data.groups._groups import GroupedImages
+from occrl.data.groups._groups import GroupedImages, Splits
 from occrl.factors import reference_ambiguity, shortcut_score
-from occrl.factors._evaluation import Transfers, style_correlations, target_errors
+from occrl.factors._classifier import train_features
+from occrl.factors._evaluation import (
+    Transfers,
+    _accuracy,
+    style_correlations,
+    target_errors,
+    target_retrieval,
+)
 from occrl.factors._report import diagnose
 
 VIEWS = 24
@@ -15,15 +24,15 @@ AZIMUTHS = np.arange(VIEWS) * 2 * np.pi / VIEWS
 
 @pytest.fixture(scope="module")
 def world():
-    """The top row of an image shows its view, and the bottom row its identity."""
+    """The top half of an image shows its view, and the bottom half its identity."""
     rng = np.random.default_rng(0)
     views, identities = rng.integers(256, size=(5, 8)), rng.integers(256, size=(6, 1, 8))
     images = np.stack(np.broadcast_arrays(views, identities), axis=2).astype(np.uint8)
-    return GroupedImages.from_grid(images[..., None], list("abcdef"))
+    return GroupedImages.from_grid(images[..., None].repeat(4, axis=2), list("abcdef"))
 
 
 def ideal(varying_from, common_from):
-    return np.stack([varying_from[:, 0], common_from[:, 1]], axis=1)
+    return np.concatenate([varying_from[:, :4], common_from[:, 4:]], axis=1)
 
 
 @pytest.mark.parametrize(
@@ -54,6 +63,32 @@ def test_target_error_is_zero_only_for_the_ideal_model(world):
     assert copied["target_error"] == baselines["copy_varying"]
     assert 0 < baselines["view_mean"] < baselines["copy_varying"]
     assert 0 < baselines["group_mean"] < baselines["copy_common"]
+
+
+def test_retrieval_wants_the_identity_and_the_view_and_gives_little_to_a_mean(world):
+    rows, features = world.strangers(200, np.random.default_rng(0)), train_features(world, 40)
+    sources = [world.images[each] for each in rows]
+    grid = world.images.reshape(6, 5, 8, 8, 1)
+
+    def found(decoded):
+        return target_retrieval(Transfers(decoded.astype(np.uint8), *rows), world, features)
+
+    assert found(ideal(*sources)) == 1
+    assert found(sources[0]) == 0
+    assert found(grid.mean(axis=0)[world.views[rows[0]]]) < 0.3
+    assert found(grid.mean(axis=1)[world.groups[rows[1]]]) < 0.3
+
+
+def test_a_twin_counts_as_the_character_and_as_its_target_where_they_look_alike(world):
+    images = world.images.reshape(6, 5, 8, 8, 1).repeat(2, axis=0)
+    twins = GroupedImages.from_grid(images, list("aAbBcCdDeEfF"))
+    twins = dataclasses.replace(twins, twins=np.arange(12) // 2)
+    rows = twins.strangers(200, np.random.default_rng(0))
+    transfers = Transfers(ideal(*(twins.images[each] for each in rows)), *rows)
+    assert target_retrieval(transfers, twins, train_features(twins, 40)) == 1
+    scores = _accuracy(transfers, Splits(twins, twins, twins), 60)
+    assert scores["transfer_accuracy"] > 0.95
+    assert scores["strict_transfer_accuracy"] < 0.65
 
 
 def test_a_prototype_for_each_digit_fails_the_style_scores():

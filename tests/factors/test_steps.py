@@ -133,6 +133,26 @@ def test_the_matching_discriminator_adds_a_choice_of_group_for_both_players(non_
     check_step(method, batch, updates, logged)
 
 
+def mismatched(logits_of, groups):
+    """-log(1 - Dsc), over every way to give a real image another group's partner or label."""
+    return -log_fake(logits_of(*torch.nonzero(groups[:, None] != groups).T))
+
+
+@pytest.mark.parametrize("networks", ["dcgan", "modulated"])
+def test_a_step_with_the_siamese_discriminator_is_equation_8(networks):
+    model = {"discriminator": "siamese", "networks": networks, "discriminator_halvings": 1}
+    method = tiny("digits", SZABO | {"model": model, "loss.mismatched_weight": 1.5})
+    batch, critic = draw(method), method.critic
+    total, swap, fake = autoencoding(method, batch)
+    (x1, x2), groups = floats(batch, "first", "second"), batch.tensors["groups"]
+    equation_7 = log_real(critic(x1, x2)) + log_fake(critic(x1, fake))
+    discriminator = 1.5 * mismatched(lambda i, j: critic(x1[i], x2[j]), groups) - equation_7
+    generator = -log_real(critic(x1, fake))
+    updates = {"discriminator": discriminator, "autoencoder": total + 3 * 0.6 * generator}
+    logged = {"swap": swap, "discriminator": discriminator, "generator": generator}
+    check_step(method, batch, updates, logged)
+
+
 def test_the_leak_penalty_adds_the_covariance_of_a_pairs_varying_features():
     method = tiny("digits", SZABO | {"loss.adversarial_weight": 0, "loss.leak_penalty": 7.0})
     batch = draw(method)
@@ -195,7 +215,8 @@ def test_the_baselines_discriminator_can_learn_which_image_is_of_which_group():
 @pytest.mark.parametrize(("weight", "non_saturating"), [(0.6, False), (0.6, True), (0, True)])
 def test_the_baseline_is_a_swapping_vae_against_a_discriminator_of_groups(weight, non_saturating):
     loss = {"kl_weight": 2.5, "adversarial_weight": weight, "non_saturating": non_saturating}
-    method = tiny("digits-mathieu", {"loss": loss | {"scale": 3.0}})
+    loss |= {"scale": 3.0, "mismatched_weight": 1.5, "discriminator_noise": 0.3}
+    method = tiny("digits-mathieu", {"loss": loss})
     batch, network, critic = draw(method), method.model.module, method.critic
     (x1, x2), groups = floats(batch, "first", "second"), batch.tensors["groups"]
     mean, c1, log_variance = network.encoder(x1).split([3, 2, 3], dim=1)
@@ -207,8 +228,11 @@ def test_the_baseline_is_a_swapping_vae_against_a_discriminator_of_groups(weight
     updates = {"autoencoder": total}
     if weight:
         foreign = v1[torch.arange(COUNT) - 1], batch.tensors["prior"]
-        fakes = torch.cat([critic(groups, judged(network.decode(v, c1))) for v in foreign])
-        discriminator = -log_real(critic(groups, x2)) - log_fake(fakes)
+        shown = torch.stack([x2, *(judged(network.decode(v, c1)) for v in foreign)])
+        real, *drawn = shown + 0.3 * batch.tensors["pixel_noise"].movedim(-1, 2)
+        fakes = torch.cat([critic(groups, each) for each in drawn])
+        discriminator = -log_real(critic(groups, real)) - log_fake(fakes)
+        discriminator += 1.5 * mismatched(lambda i, j: critic(groups[i], real[j]), groups)
         generator = fooling(fakes, non_saturating)
         updates = {"discriminator": discriminator, "autoencoder": total + 3 * weight * generator}
         logged |= {"discriminator": discriminator, "generator": generator}
@@ -239,12 +263,12 @@ class TestBothMethods:
         assert reached == {"discriminator": False, "autoencoder": True}
 
     def test_each_optimiser_has_its_own_network_at_the_chosen_rate(self, preset):
-        method = tiny(preset, {"train.learning_rate": 0.02})
+        method = tiny(preset, {"train.learning_rate": 0.02, "loss.discriminator_rate": 0.5})
         optimizers = method.optimizers()
         networks = {"autoencoder": method.model.module, "discriminator": method.critic}
         for name, network in networks.items():
             (group,) = optimizers[name].param_groups
-            assert group["lr"] == 0.02
+            assert group["lr"] == {"autoencoder": 0.02, "discriminator": 0.01}[name]
             assert set(group["params"]) == set(network.parameters())
             assert set(network.parameters()) <= set(method.module.parameters())
 

@@ -111,6 +111,7 @@ def shrunk(preset, data):
     own = settings_of(config)
     small = SMALL | {"data.path": data[own.get("data.kind", "pairs")]}
     small |= {"model.stages": min(own.get("model.stages", 0), 2)}
+    small |= {"model.discriminator_halvings": min(own.get("model.discriminator_halvings", 0), 1)}
     small |= {"loss.counterparts": min(own.get("loss.counterparts", 0), 2)}
     # On maps of one pixel, torch's convolutions in bfloat16 are not finite on a CPU.
     small |= {"scene.image_size": 32} if preset == "convnet" else {}

@@ -60,6 +60,11 @@ CASES = {
         2,
     ),
     "stacked": ("digits", STACKED | {"model.normalization": "batch"}, 1),
+    "siamese": (
+        "digits",
+        {"model": {"discriminator": "siamese", "networks": "modulated", "softmax_sum": 1}},
+        1,
+    ),
     "labels": ("digits-mathieu", {"model.normalization": "instance"}, 1),
 }
 

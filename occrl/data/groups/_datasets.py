@@ -106,7 +106,8 @@ def _sprites(path: Path, config: DataConfig) -> Splits:
             if len(poses) != len(row):
                 raise ValueError(f"character {character} has {len(poses)} poses, not {len(row)}")
             row[:] = poses
-        return GroupedImages.from_grid(images, [str(character) for character in part])
+        grouped = GroupedImages.from_grid(images, [str(character) for character in part])
+        return dataclasses.replace(grouped, twins=part // 2)
 
     train, validation, test = map(gather, parts)
     return Splits(train, validation, test)

@@ -19,12 +19,14 @@ class GroupedImages:
         groups: int64 `[N]`, each image's place in `names`. Every group has an image.
         names: of the groups.
         views: int64 `[N]`, each image's viewpoint or pose, if every group has each one once.
+        twins: `[groups]`, equal for groups that look the same in most views, if there are such.
     """
 
     images: Pixels
     groups: np.ndarray
     names: Sequence[str]
     views: np.ndarray | None = None
+    twins: np.ndarray | None = None
 
     @classmethod
     def from_labels(cls, images: np.ndarray, labels: np.ndarray) -> Self:

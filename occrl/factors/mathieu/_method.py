@@ -1,6 +1,7 @@
 """The baseline's settings, its networks and its step."""
 
 import math
+from typing import cast
 
 import numpy as np
 import torch
@@ -8,16 +9,17 @@ from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 
 from occrl.config import Idle, override, settings, settings_of
-from occrl.factors._autoencoder import (
-    EMBEDDING,
-    Encoder,
-    SplitAutoencoder,
-    discriminator_trunk,
-    shape_of,
-)
+from occrl.factors._autoencoder import SplitAutoencoder, encoder_for
 from occrl.factors._config import AdversarialConfig, GroupsRunConfig, NetworksConfig
-from occrl.factors._losses import adversarial_loss, composite_loss, generator_loss, squared_error
+from occrl.factors._losses import (
+    adversarial_loss,
+    composite_loss,
+    generator_loss,
+    mismatch_loss,
+    squared_error,
+)
 from occrl.factors._method import AdversarialAutoencoding, Pairs, third_of_triplet
+from occrl.factors._trunk import EMBEDDING, discriminator_trunk
 from occrl.training import Batch, Update
 
 
@@ -49,8 +51,7 @@ def variational_autoencoder(
     config: NetworksConfig, *, channels: int, image_size: int
 ) -> SplitAutoencoder:
     """Its encoder gives the two features, and then the varying one's log variance."""
-    outputs = 2 * config.varying + config.common
-    encoder = Encoder(channels, image_size, outputs, **shape_of(config, image_size))
+    encoder = encoder_for(config, channels, image_size, further=config.varying)
     return SplitAutoencoder(config, channels=channels, image_size=image_size, encoder=encoder)
 
 
@@ -66,8 +67,11 @@ class LabelDiscriminator(nn.Module):
 
     def forward(self, groups: Tensor, images: Tensor) -> Tensor:
         """Return `[N]` logits that the images are real ones of these groups."""
-        outputs = self.trunk(images).float()
-        agreement = (outputs[:, 1:] * self.labels(groups)).sum(dim=1)
+        return self.logits(groups, self.trunk(images).float())
+
+    def logits(self, groups: Tensor, outputs: Tensor) -> Tensor:
+        """Do the same from the trunk's outputs. `groups` broadcasts against their rows."""
+        agreement = (outputs[:, 1:] * self.labels(groups)).sum(dim=-1)
         return outputs[:, 0] + agreement / math.sqrt(EMBEDDING)
 
 
@@ -91,6 +95,7 @@ class MathieuMethod(AdversarialAutoencoding):
         tensors = self.sample_pairs(rng) | {"noise": self.noise(count, rng)}
         if adversarial:
             tensors["prior"] = self.noise(count, rng)
+            tensors |= self.pixel_noise(tensors["first"], rng)
         return Batch(tensors, adversarial)
 
     def step(self, batch: Batch, update: Update) -> dict[str, Tensor]:
@@ -112,8 +117,9 @@ class MathieuMethod(AdversarialAutoencoding):
             # Fakes take their varying feature from another image, or from the prior.
             foreign = torch.cat([third_of_triplet(varying), batch.tensors["prior"]])
             fake = self.fakes(foreign, common[:count].repeat(2, 1))
-            logits = critic(pairs.groups.repeat(3), torch.cat([pairs.second, fake.detach()]))
-            losses["discriminator"] = -adversarial_loss(logits[:count], logits[count:])
+            real, *fakes = self.noisy(batch, pairs.second, *fake.chunk(2))
+            fake = torch.cat(fakes)
+            losses["discriminator"] = self._critic_loss(pairs.groups, real, fake.detach())
             update("discriminator", losses["discriminator"])
             losses["generator"] = generator_loss(
                 critic(pairs.groups.repeat(2), fake), non_saturating=config.non_saturating
@@ -123,3 +129,13 @@ class MathieuMethod(AdversarialAutoencoding):
             )
         update("autoencoder", total)
         return losses
+
+    def _critic_loss(self, groups: Tensor, real: Tensor, fake: Tensor) -> Tensor:
+        critic, count = cast(LabelDiscriminator, self.critic), len(real)
+        outputs = critic.trunk(torch.cat([real, fake])).float()
+        logits = critic.logits(groups.repeat(3), outputs)
+        mismatched = mismatch_loss(
+            critic.logits(groups[:, None], outputs[:count]), groups[:, None] != groups
+        )
+        loss = -adversarial_loss(logits[:count], logits[count:])
+        return loss + self.config.loss.mismatched_weight * mismatched

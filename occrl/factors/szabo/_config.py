@@ -13,12 +13,12 @@ class ModelConfig(NetworksConfig):
     """The networks.
 
     Attributes:
-        discriminator: "stacked" is the paper's. "matching" is an addition, which embeds each
-            image of a pair and compares the embeddings.
+        discriminator: "stacked" is the paper's. "siamese" embeds each image of a pair and compares
+            the embeddings. "matching" is that network with an addition, `matching_loss`.
         discriminator_depth: convolutions in each stage of the stacked discriminator.
     """
 
-    discriminator: Literal["matching", "stacked"] = "matching"
+    discriminator: Literal["matching", "stacked", "siamese"] = "matching"
     discriminator_depth: Annotated[int, between(1, 8)] = 1
 
 
@@ -37,10 +37,6 @@ class LossConfig(AdversarialConfig):
             same poses or views.
         counterparts_every: steps between matchings. The first comes after three such stretches,
             when the varying feature has begun to mean something.
-        discriminator_noise: standard deviation of noise on every image that the
-            discriminator sees, which keeps it from winning on sharpness alone.
-        mismatched_weight: of real pairs from two groups, as further negatives for the stacked
-            discriminator. They teach it to compare the two images.
     """
 
     varying_noise: NonNegativeFloat = 0.5
@@ -48,8 +44,6 @@ class LossConfig(AdversarialConfig):
     leak_penalty: NonNegativeFloat = 0.0
     counterparts: Annotated[int, between(0, 4096)] = 0
     counterparts_every: Annotated[int, between(1, 10_000)] = 100
-    discriminator_noise: NonNegativeFloat = 0.0
-    mismatched_weight: NonNegativeFloat = 0.0
 
     def has_counterparts(self, step: int) -> bool:
         """Whether the step with this index redraws images from their counterparts."""
@@ -65,12 +59,16 @@ class FactorsConfig(GroupsRunConfig):
 
     def idle(self) -> Idle:
         yield from super().idle()
-        loss, of_stacked = self.loss, "model.discriminator_depth loss.mismatched_weight"
+        loss = self.loss
         if self.model.discriminator != "stacked":
-            yield of_stacked, "unless model.discriminator is stacked"
+            yield "model.discriminator_depth", "unless model.discriminator is stacked"
+        if self.model.discriminator == "matching":
+            yield "loss.mismatched_weight", "unless model.discriminator is stacked or siamese"
         if not loss.adversarial_weight:
-            keys = f"model.discriminator loss.discriminator_noise {of_stacked}"
-            yield keys, "when loss.adversarial_weight is 0"
+            yield (
+                "model.discriminator model.discriminator_depth",
+                "when loss.adversarial_weight is 0",
+            )
         if not (loss.adversarial_weight or loss.varying_penalty or loss.leak_penalty):
             yield "loss.scale", "with no adversarial term and no penalty"
         if not loss.counterparts:

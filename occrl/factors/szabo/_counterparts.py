@@ -13,7 +13,8 @@ import torch
 from torch import Tensor, nn
 
 from occrl.data import GroupedImages
-from occrl.factors._autoencoder import SplitAutoencoder, to_tensor
+from occrl.factors._autoencoder import SplitAutoencoder
+from occrl.factors._networks import to_tensor
 from occrl.matching import hungarian
 
 _MAX_OF_A_GROUP = 512

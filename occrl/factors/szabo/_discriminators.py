@@ -5,7 +5,8 @@ import math
 import torch
 from torch import Tensor, nn
 
-from occrl.factors._autoencoder import HIDDEN, SLOPE, discriminator_trunk, stage_widths
+from occrl.factors._networks import SLOPE, halved, stage_widths
+from occrl.factors._trunk import HIDDEN, discriminator_trunk
 from occrl.factors.szabo._config import ModelConfig
 
 # Cosines span only -1 to 1, too little for a confident logit.
@@ -18,18 +19,20 @@ class StackedDiscriminator(nn.Module):
     def __init__(self, config: ModelConfig, *, channels: int, image_size: int) -> None:
         super().__init__()
         layers: list[nn.Module] = []
-        before, stages = 2 * channels, config.stages_for(image_size)
+        before, self.halvings = 2 * channels, config.discriminator_halvings
+        stages = config.discriminator_stages(image_size)
         for width in stage_widths(config.discriminator_width, stages):
             for _ in range(config.discriminator_depth):
                 layers += [nn.Conv2d(before, width, 3, padding=1), nn.LeakyReLU(SLOPE, True)]
                 before = width
-            layers.append(nn.MaxPool2d(2, ceil_mode=True))
+            # The maximum commutes with the activation, which then has a quarter of the values.
+            layers.insert(-1, nn.MaxPool2d(2, ceil_mode=True))
         # With torch's default, the images would fade in a few layers, and only the biases remain.
         for layer in layers:
             if isinstance(layer, nn.Conv2d):
                 nn.init.kaiming_normal_(layer.weight, SLOPE)
                 nn.init.zeros_(layer.get_parameter("bias"))
-        side = math.ceil(image_size / 2**stages)
+        side = math.ceil(image_size / 2 ** config.stages_for(image_size))
         self.layers = nn.Sequential(
             *layers,
             nn.Flatten(),
@@ -41,11 +44,11 @@ class StackedDiscriminator(nn.Module):
     def forward(self, first: Tensor, second: Tensor) -> Tensor:
         """Return `[N]` logits that the pairs are real."""
         stacked = 2 * torch.cat([first, second], dim=1) - 1
-        return self.layers(stacked.contiguous(memory_format=torch.channels_last))[:, 0].float()
+        return self.layers(halved(stacked, self.halvings))[:, 0].float()
 
 
 class MatchingDiscriminator(nn.Module):
-    """An addition: a pair is real if its second image is, and the two images' embeddings agree.
+    """A pair is real if its second image is, and the two images' embeddings agree.
 
     Like the paper's, it sees pairs and no labels, so its size does not grow with the groups.
     """
@@ -66,4 +69,4 @@ class MatchingDiscriminator(nn.Module):
     @staticmethod
     def pair_logits(first: Tensor, realism: Tensor, second: Tensor) -> Tensor:
         """Do the same from the first image's embedding and both results of the second's."""
-        return realism + (first * second).sum(dim=1) - _SHARPNESS / 2
+        return realism + (first * second).sum(dim=-1) - _SHARPNESS / 2

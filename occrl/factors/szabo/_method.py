@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from occrl.factors._autoencoder import Features, SplitAutoencoder, from_bytes
+from occrl.factors._autoencoder import Features, SplitAutoencoder
 from occrl.factors._losses import (
     adversarial_loss,
     composite_loss,
@@ -19,13 +19,12 @@ from occrl.factors._losses import (
     swap_loss,
 )
 from occrl.factors._method import AdversarialAutoencoding, Pairs, third_of_triplet
+from occrl.factors._networks import from_bytes
 from occrl.factors.szabo._config import FactorsConfig, LossConfig
 from occrl.factors.szabo._counterparts import Counterparts
 from occrl.factors.szabo._discriminators import MatchingDiscriminator, StackedDiscriminator
 from occrl.io import InMemory
 from occrl.training import Batch, Stream, Update, stream
-
-_DISCRIMINATORS = {"matching": MatchingDiscriminator, "stacked": StackedDiscriminator}
 
 
 class Terms(NamedTuple):
@@ -46,7 +45,9 @@ class FactorsMethod(AdversarialAutoencoding):
         self.module["counterparts"] = self.counterparts
 
     def discriminator(self, **shape: int) -> nn.Module:
-        return _DISCRIMINATORS[self.config.model.discriminator](self.config.model, **shape)
+        stacked = self.config.model.discriminator == "stacked"
+        kind = StackedDiscriminator if stacked else MatchingDiscriminator
+        return kind(self.config.model, **shape)
 
     def draw(self, index: int, rng: np.random.Generator) -> Batch:
         loss = self.config.loss
@@ -57,9 +58,8 @@ class FactorsMethod(AdversarialAutoencoding):
         tensors["noise"] = self.noise(2 * self.config.train.batch_size, rng)
         if terms.counterparts:
             tensors["counterpart_noise"] = self.noise(loss.counterparts, rng)
-        if terms.adversarial and loss.discriminator_noise > 0:
-            shape = 3, *tensors["first"].shape
-            tensors["pixel_noise"] = torch.from_numpy(rng.standard_normal(shape, np.float32))
+        if terms.adversarial:
+            tensors |= self.pixel_noise(tensors["first"], rng)
         return Batch(tensors, terms)
 
     def _sample_counterparts(self, index: int, rng: np.random.Generator) -> dict[str, Tensor]:
@@ -91,15 +91,11 @@ class FactorsMethod(AdversarialAutoencoding):
             total = total + losses["counterpart"] + penalty * length
         if terms.adversarial:
             fake = self.fakes(third_of_triplet(of_second.varying), of_first.common)
-            if config.discriminator_noise > 0:
-                noise = config.discriminator_noise * batch.tensors["pixel_noise"].permute(
-                    0, 1, 4, 2, 3
-                )
-                pairs = Pairs(pairs.first + noise[0], pairs.second + noise[1], pairs.groups)
-                fake = fake + noise[2]
-            losses["discriminator"] = _critic_loss(critic, pairs, fake.detach(), config)
+            first, second, fake = self.noisy(batch, pairs.first, pairs.second, fake)
+            pairs = Pairs(first, second, pairs.groups)
+            losses["discriminator"] = _critic_loss(critic, pairs, fake.detach(), self.config)
             update("discriminator", losses["discriminator"])
-            adversarial = _fooling_loss(critic, pairs, fake, config.non_saturating)
+            adversarial = _fooling_loss(critic, pairs, fake, self.config)
             total = composite_loss(total, adversarial, config.scale * config.adversarial_weight)
             losses["generator"] = adversarial
         update("autoencoder", total)
@@ -134,24 +130,32 @@ def _stacked_loss(critic: nn.Module, pairs: Pairs, fake: Tensor, mismatched: flo
     return loss
 
 
-def _critic_loss(critic: nn.Module, pairs: Pairs, fake: Tensor, config: LossConfig) -> Tensor:
+def _critic_loss(critic: nn.Module, pairs: Pairs, fake: Tensor, config: FactorsConfig) -> Tensor:
+    mismatched = config.loss.mismatched_weight
     if not isinstance(critic, MatchingDiscriminator):
-        return _stacked_loss(critic, pairs, fake, config.mismatched_weight)
+        return _stacked_loss(critic, pairs, fake, mismatched)
     realism, embeddings = critic.embed(torch.cat([pairs.first, pairs.second, fake]))
     _, second_realism, fake_realism = realism.chunk(3)
     first, second, faked = embeddings.chunk(3)
-    return matching_loss(first, second, pairs.groups) - adversarial_loss(
+    loss = -adversarial_loss(
         critic.pair_logits(first, second_realism, second),
         critic.pair_logits(first, fake_realism, faked),
     )
+    if config.model.discriminator == "matching":
+        return loss + matching_loss(first, second, pairs.groups)
+    # The images are embedded already, so every mismatched pair of the batch comes almost free.
+    logits = critic.pair_logits(first[:, None], second_realism, second)
+    return loss + mismatched * mismatch_loss(logits, pairs.groups[:, None] != pairs.groups)
 
 
-def _fooling_loss(critic: nn.Module, pairs: Pairs, fake: Tensor, non_saturating: bool) -> Tensor:
+def _fooling_loss(critic: nn.Module, pairs: Pairs, fake: Tensor, config: FactorsConfig) -> Tensor:
+    non_saturating = config.loss.non_saturating
     if not isinstance(critic, MatchingDiscriminator):
         return generator_loss(critic(pairs.first, fake), non_saturating=non_saturating)
     with torch.no_grad():
         _, first = critic.embed(pairs.first)
     realism, faked = critic.embed(fake)
-    logits = critic.pair_logits(first, realism, faked)
-    matching = matching_loss(first, faked, pairs.groups)
-    return generator_loss(logits, non_saturating=non_saturating) + matching
+    loss = generator_loss(critic.pair_logits(first, realism, faked), non_saturating=non_saturating)
+    if config.model.discriminator == "matching":
+        return loss + matching_loss(first, faked, pairs.groups)
+    return loss

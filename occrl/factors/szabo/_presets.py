@@ -102,6 +102,30 @@ _CARS = override(
 )
 _CHAIRS = override(_CARS, {"data.category": "chair", "train.steps": 26_000})
 
+_EQUATION_8 = _STEADIED | {
+    "model": {"networks": "modulated", "stages": 4},
+    "model.discriminator": "siamese",
+    "model.discriminator_width": 32,
+    "model.discriminator_halvings": 2,
+    # These images are mostly background, so λ is weighed against their variance.
+    "loss.scale": 0,
+    "loss.mismatched_weight": 1.0,
+    "loss.discriminator_rate": 0.1,
+    "train": {"steps": 12_000, "learning_rate": 1e-3, "decay_fraction": 0.5},
+}
+
+
+def _plain(preset: FactorsConfig, weight: float, **model: float) -> FactorsConfig:
+    settings = {"loss.adversarial_weight": weight, "model": model}
+    return override(override(preset, _EQUATION_8), settings)
+
+
+_SPRITES_PLAIN = _plain(_SPRITES, 0.05, softmax_sum=1.0)
+_CARS_PLAIN = _plain(_CARS, 0.25, varying=128, softmax_sum=0.5)
+_CHAIRS_PLAIN = override(
+    _plain(_CHAIRS, 0.5, varying=128, softmax_sum=0.125), {"train.steps": 16_000}
+)
+
 
 def _full_size(
     preset: FactorsConfig, objective: Mapping[str, Any], **settings: dict[str, float]
@@ -136,6 +160,9 @@ FACTOR_PRESETS = {
     "chairs": _CHAIRS,
     "groups": _GROUPS,
     "mnist-plain": _MNIST_PLAIN,
+    "sprites-plain": _SPRITES_PLAIN,
+    "cars-plain": _CARS_PLAIN,
+    "chairs-plain": _CHAIRS_PLAIN,
     "mnist-paper": _full_size(_MNIST, _EQUATION_8_ON_MNIST, model={"stages": 3}),
     "sprites-paper": _full_size(
         _SPRITES,
