@@ -4,6 +4,7 @@ from occrl.data._cache import cache_folder
 from occrl.data.groups._config import DataConfig
 from occrl.data.groups._datasets import load_splits
 from occrl.data.groups._groups import GroupedImages, Splits
+from occrl.data.meshes._generated import generated_kind
 from occrl.data.meshes._meshes import Rendered, Turntable, render_meshes
 from occrl.data.pairs._config import PairDataConfig
 from occrl.data.pairs._data import PairData

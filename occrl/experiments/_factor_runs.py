@@ -9,12 +9,12 @@ import numpy as np
 from PIL import Image
 
 from occrl.experiments._experiment import Run, Trained, markdown_table
-from occrl.factors import PAPER_OBJECTIVE, picture_png
+from occrl.factors import picture_png
 from occrl.report import panels, to_png
 from occrl.training import RunFolder
 
-ALONE = "autoencoder alone"
-WITHOUT_GAN = PAPER_OBJECTIVE | {"loss.adversarial_weight": 0.0}
+ALONE, PAPER, OURS = "autoencoder alone", "equation 8", "our additions"
+WITHOUT_GAN = {"loss.adversarial_weight": 0.0}
 
 
 def quick(run: Run) -> dict[str, int]:
@@ -42,6 +42,11 @@ def mnist_and_sprites(data: Path | None) -> tuple[Path | None, Path]:
 def error_ratio(run: Trained) -> float:
     """Return the transfers' error, as a share of the best trivial prediction's."""
     return run.metrics["target_error"] / min(run.metrics["baseline_errors"].values())
+
+
+def target_scores(run: Trained) -> dict[str, float]:
+    """Return how the transfers compare with their true targets."""
+    return {"Error ratio": error_ratio(run), "Retrieval": run.metrics["target_retrieval"]}
 
 
 def saved_figure(run: Trained, name: str) -> bytes:

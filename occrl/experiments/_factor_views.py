@@ -1,36 +1,37 @@
 """Cars and chairs from all around: figures 3, 4 and 6 and table 1 of Szabó et al."""
 
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from occrl.data import load_splits
+from occrl.data import generated_kind, load_splits
 from occrl.experiments._experiment import Experiment, Results, Run, Trained
 from occrl.experiments._factor_runs import (
     ALONE,
+    OURS,
+    PAPER,
     WITHOUT_GAN,
-    error_ratio,
     quick,
     saved_figure,
     seconds,
     side_by_side,
     table_of,
+    target_scores,
     transfer_grids,
 )
-from occrl.factors import EQUATION_8_ON_RENDERINGS, draw_embedding, sample_grid
+from occrl.factors import draw_embedding, sample_grid
 from occrl.report import panels, to_png
 from occrl.runs import load
 
-_PAPER, _OURS = "equation 8", "our additions"
 _SHORT = {"train.steps": 4000}
-_NETWORKS = {"model.normalization": "instance", "train.learning_rate": 1e-3}
+# The softmax slows the shortcut by itself, so the widths are compared without it.
+_UNBOUNDED = _SHORT | {"model.softmax_sum": 0.0}
 _OBJECTIVES: dict[str, Mapping[str, Any]] = {
-    ALONE: {**WITHOUT_GAN, **_NETWORKS, **_SHORT},
-    _PAPER: {**EQUATION_8_ON_RENDERINGS, "model.discriminator_width": 16, **_NETWORKS, **_SHORT},
-    _OURS: _SHORT,
+    ALONE: _UNBOUNDED | WITHOUT_GAN,
+    PAPER: _UNBOUNDED | {"loss.adversarial_weight": 0.7},
 }
 _WIDTHS = (2, 16, 128)
-_EQUATION_8 = {**_OBJECTIVES[_PAPER], "model.varying": _WIDTHS[-1]}
 # Table 1: mAP of the varying feature for viewpoint, and of the common one for identity.
 _PUBLISHED = {"none": (0.47, 0.13), "batch": (0.50, 0.08), "instance": (0.50, 0.20)}
 
@@ -40,8 +41,10 @@ def _maps(run: Trained) -> dict[str, float]:
     return {"View mAP": table["view"]["varying"], "Identity mAP": table["group"]["common"]}
 
 
-def _errors(run: Trained) -> dict[str, float]:
-    return {"Target error": run.metrics["target_error"], "Error ratio": error_ratio(run)}
+def _scores(run: Trained) -> dict[str, float]:
+    shown = {"Shortcut": "shortcut", "Transfer accuracy": "transfer_accuracy"}
+    own = {title: run.metrics[key] for title, key in shown.items()}
+    return own | target_scores(run) | _maps(run) | seconds(run)
 
 
 def _chance(run: Trained) -> str:
@@ -55,7 +58,7 @@ def _chance(run: Trained) -> str:
 
 def _plan_shortcut(data: Path | None) -> dict[tuple[str, int], Run]:
     return {
-        (name, width): Run("cars", {**_OBJECTIVES[name], "model.varying": width}, data=data)
+        (name, width): Run("cars-plain", {**_OBJECTIVES[name], "model.varying": width}, data=data)
         for name in _OBJECTIVES
         for width in _WIDTHS
     }
@@ -63,20 +66,12 @@ def _plan_shortcut(data: Path | None) -> dict[tuple[str, int], Run]:
 
 def _present_shortcut(runs: Mapping[tuple[str, int], Trained]) -> Results:
     rows = [
-        {
-            "Objective": name,
-            "Varying width": width,
-            "Shortcut": run.metrics["shortcut"],
-            "Transfer accuracy": run.metrics["transfer_accuracy"],
-            **_errors(run),
-            **_maps(run),
-            **seconds(run),
-        }
+        {"Objective": name, "Varying width": width, **_scores(run)}
         for (name, width), run in runs.items()
     ]
     models = {f"{name}, width {width}": load(run.folder) for (name, width), run in runs.items()}
     test = load_splits(next(iter(models.values())).config.data)[1].test
-    embeddings, axes = panels(len(_OBJECTIVES), len(_WIDTHS), 8)
+    embeddings, axes = panels(len(_OBJECTIVES), len(_WIDTHS), 5.5)
     for panel, (title, model) in zip(axes.flat, models.items(), strict=True):
         draw_embedding(panel, model, test, "varying")
         panel.set_title(title, fontsize=10)
@@ -86,7 +81,7 @@ def _present_shortcut(runs: Mapping[tuple[str, int], Trained]) -> Results:
         "embeddings": to_png(embeddings),
         "curves": _curves(rows),
     }
-    text = f"{table_of(rows)}\n\n{_chance(runs[_OURS, _WIDTHS[0]])}"
+    text = f"{table_of(rows)}\n\n{_chance(runs[PAPER, _WIDTHS[0]])}"
     return Results({"rows": rows}, text, figures)
 
 
@@ -103,7 +98,7 @@ def _curves(rows: list[dict[str, Any]]) -> bytes:
 
 def _plan_normalization(data: Path | None) -> dict[str, Run]:
     return {
-        kind: Run("cars", {**_EQUATION_8, "model.normalization": kind}, data=data)
+        kind: Run("cars-plain", {**_SHORT, "model.normalization": kind}, data=data)
         for kind in _PUBLISHED
     }
 
@@ -115,6 +110,7 @@ def _present_normalization(runs: Mapping[str, Trained]) -> Results:
             **_maps(run),
             "Paper's view mAP": f"{_PUBLISHED[kind][0]:.2f}",
             "Paper's identity mAP": f"{_PUBLISHED[kind][1]:.2f}",
+            **target_scores(run),
             **seconds(run),
         }
         for kind, run in runs.items()
@@ -124,29 +120,38 @@ def _present_normalization(runs: Mapping[str, Trained]) -> Results:
 
 
 def _plan_ambiguity(data: Path | None) -> dict[tuple[str, str], Run]:
+    objectives = {PAPER: ("-plain", {}), ALONE: ("-plain", WITHOUT_GAN), OURS: ("", {})}
     return {
-        (preset, name): Run(preset, overrides, data=data)
-        for name, overrides in ((_PAPER, _EQUATION_8), (_OURS, {}))
-        for preset in ("cars", "chairs")
+        (kind, name): Run(kind + suffix, overrides, data=data)
+        for name, (suffix, overrides) in objectives.items()
+        for kind in ("cars", "chairs")
     }
 
 
+def _frames(run: Trained) -> dict[str, Any]:
+    """Count the offenders, and if the meshes are generated, say of which kinds they are."""
+    found, data = run.metrics["ambiguity"], load(run.folder).config.data
+    offenders = found["offenders"]
+    mirrored = sum(frame["mirrored"] for frame in offenders)
+    row = {"Rotated": len(offenders) - mirrored, "Mirrored": mirrored}
+    row["Views that agree"] = found["agreement"]
+    if not data.path:
+        kinds = Counter(generated_kind(data.category, frame["name"]) for frame in offenders)
+        row["Kinds"] = ", ".join(f"{kind} {count}" for kind, count in kinds.most_common())
+    return row
+
+
 def _present_ambiguity(runs: Mapping[tuple[str, str], Trained]) -> Results:
-    rows = []
-    for (preset, name), run in runs.items():
-        found = run.metrics["ambiguity"]
-        mirrored = sum(frame["mirrored"] for frame in found["offenders"])
-        rows.append(
-            {"Data": preset, "Objective": name, "Steps": run.config.train.steps}
-            | {"Shortcut": run.metrics["shortcut"], **_errors(run)}
-            | {"Rotated": len(found["offenders"]) - mirrored, "Mirrored": mirrored}
-            | {"Views that agree": found["agreement"], **seconds(run)}
-        )
+    rows, frames = (
+        [{"Data": kind, "Objective": name, **own(run)} for (kind, name), run in runs.items()]
+        for own in (_scores, _frames)
+    )
     figures = {"grids": transfer_grids({", ".join(key): run for key, run in runs.items()})}
-    for preset in ("cars", "chairs"):
-        figures[preset] = saved_figure(runs[preset, _OURS], "ambiguity")
-    note = f"Offenders are counted among {found['identities']} test identities."
-    return Results({"rows": rows}, f"{table_of(rows)}\n\n{note}", figures)
+    for kind in ("cars", "chairs"):
+        figures[kind] = saved_figure(runs[kind, PAPER], "ambiguity")
+    count = runs["cars", PAPER].metrics["ambiguity"]["identities"]
+    parts = [table_of(rows), f"Offenders are counted among {count} test cars.", table_of(frames)]
+    return Results({"rows": rows, "frames": frames}, "\n\n".join(parts), figures)
 
 
 SHORTCUT = Experiment(

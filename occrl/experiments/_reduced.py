@@ -19,7 +19,7 @@ _FACTORS = {
     "train": {"steps": 2500, "batch_size": 16, "learning_rate": 1e-3},
     "eval.classifier_steps": 1000,
 }
-_SMALL = _FACTORS | {"data.image_size": 32, "model.stages": 3}
+_SMALL = _FACTORS | {"data.image_size": 32, "model.stages": 3, "model.discriminator_halvings": 1}
 _VIEWS = _SMALL | {"data.generated": 1000, "data.test_fraction": 0.1}
 
 _Key = tuple[str, int]
@@ -51,7 +51,8 @@ def _present(runs: Mapping[_Key, Trained]) -> Results:
                 "Transfer accuracy": scores["transfer_accuracy"],
                 "Shortcut": scores["shortcut"],
             }
-            row["Error ratio"] = _factor_runs.error_ratio(run) if "target_error" in scores else ""
+            row["Error ratio"] = row["Retrieval"] = ""
+            row |= _factor_runs.target_scores(run) if "target_error" in scores else {}
         (objects if "mcc" in scores else factors).append(row | _factor_runs.seconds(run))
     grids = {preset: run for (preset, _), run in runs.items() if "mcc" not in run.metrics}
     return Results(

@@ -15,18 +15,17 @@ from occrl.factors._losses import (
 from occrl.factors._model import FactorEncoding, FactorModel
 from occrl.factors._report import BASELINES
 from occrl.factors._shortcut import shortcut_score
-from occrl.factors.mathieu._method import MathieuConfig, MathieuMethod, like
+from occrl.factors.mathieu._method import MathieuConfig, MathieuMethod
+from occrl.factors.mathieu._presets import presets_like
 from occrl.factors.szabo._config import FactorsConfig, LossConfig, ModelConfig
 from occrl.factors.szabo._discriminators import MatchingDiscriminator, StackedDiscriminator
 from occrl.factors.szabo._method import FactorsMethod
-from occrl.factors.szabo._presets import EQUATION_8_ON_RENDERINGS, FACTOR_PRESETS, PAPER_OBJECTIVE
+from occrl.factors.szabo._presets import FACTOR_PRESETS, PAPER_OBJECTIVE
 from occrl.training import Method, RunConfig
 
 PRESETS: dict[type[Method], Mapping[str, RunConfig]] = {
     FactorsMethod: FACTOR_PRESETS,
-    MathieuMethod: {
-        f"{name}-mathieu": like(x) for name, x in FACTOR_PRESETS.items() if "-" not in name
-    },
+    MathieuMethod: presets_like(FACTOR_PRESETS),
 }
 
 __all__ = [

@@ -46,6 +46,8 @@ def score(model: FactorModel, data: Splits) -> dict[str, Any]:
     }
     if model.config.data.kind == "groups":
         metrics["varying_correlation"] = varying_correlation(transfers, test)
+        if variance := group_variance(test):
+            metrics["swap_ratio"] = metrics["swap_error"] / variance
         metrics["held_out"] = test is not data.train
     if model.config.data.handwritten:
         metrics |= style_correlations(transfers.decoded, test.images[transfers.varying_from])
@@ -66,6 +68,13 @@ def swap_error(
     first, second = (data.images[rows] for rows in data.pairs(count, rng))
     pairs = zip(model.transfer(first, second), first, strict=True)
     return float(np.mean([np.square((a / 255) - (b / 255)).mean() for a, b in pairs]))
+
+
+def group_variance(data: GroupedImages) -> float:
+    """Return the squared error of a group's true mean image, or 0 if no group has two images."""
+    groups = (data.images[rows[:_AT_ONCE]] for rows in data.members if len(rows) > 1)
+    variances = [each.var(axis=0, ddof=1, dtype=np.float32).mean() for each in groups]
+    return float(np.mean(variances)) / 255**2 if variances else 0.0
 
 
 def varying_correlation(transfers: Transfers, data: GroupedImages) -> float:

@@ -20,7 +20,10 @@ _BAD_SHORTCUT = 0.25
 _BAD_AMBIGUITY = 0.1
 _BAD_AGREEMENT = 0.5
 _BAD_STYLE = 0.3
-_BAD_VARYING = 0.1
+# Runs whose transfers beat the group's mean image had correlations from 0.36 and ratios up to 0.6.
+# The others had ratios from 0.82.
+_BAD_VARYING = 0.2
+_BAD_SWAP = 0.7
 _MAX_OFFENDERS = 50
 _AMBIGUITIES = {"ambiguity": "test", "training_ambiguity": "training"}
 BASELINES = {
@@ -98,7 +101,13 @@ def diagnose(metrics: Mapping[str, Any]) -> list[str]:
             "The transfers hardly follow the varying image (slant correlation "
             f"{metrics['slant_correlation']:.2f}). Lower loss.adversarial_weight, or train longer."
         )
-    if metrics.get("varying_correlation", 1) < _BAD_VARYING:
+    if metrics.get("swap_ratio", 0) > _BAD_SWAP:
+        found.append(
+            "The pose does not transfer well: even within its own group, a held-out image is "
+            f"redrawn with {metrics['swap_ratio']:.2f} times the error of the group's mean image. "
+            "Train on more groups or for more steps, and align and crop the images alike."
+        )
+    elif metrics.get("varying_correlation", 1) < _BAD_VARYING:
         found.append(
             "The transfers hardly follow the varying image's pixels (correlation "
             f"{metrics['varying_correlation']:.2f}). If the grid agrees, lower loss.scale."

@@ -12,6 +12,7 @@ from occrl.factors._classifier import train_features
 from occrl.factors._evaluation import (
     Transfers,
     _accuracy,
+    group_variance,
     style_correlations,
     target_errors,
     target_retrieval,
@@ -91,6 +92,15 @@ def test_a_twin_counts_as_the_character_and_as_its_target_where_they_look_alike(
     assert scores["strict_transfer_accuracy"] < 0.65
 
 
+def test_the_variance_within_groups_is_unbiased_and_skips_single_images():
+    rng = np.random.default_rng(0)
+    groups = np.append(np.arange(400) // 2, 200)
+    images = 128 + rng.normal(0, 25.5, (401, 4, 4, 1)) + 20 * (groups % 2)[:, None, None, None]
+    data = GroupedImages.from_labels(images.astype(np.uint8), groups)
+    assert group_variance(data) == pytest.approx(0.01, rel=0.1)
+    assert group_variance(GroupedImages.from_labels(data.images[:3], np.arange(3))) == 0
+
+
 def test_a_prototype_for_each_digit_fails_the_style_scores():
     digits = load_digits()
     data = GroupedImages.from_labels(15 * digits.images[..., None].astype(np.uint8), digits.target)
@@ -143,9 +153,12 @@ def test_features_that_ignore_the_view_agree_only_by_chance(scale):
 def test_the_report_warns_of_each_failure_and_of_nothing_else():
     frames = {"score": 0, "agreement": 0.9, "identities": 4, "offenders": []}
     good = {"shortcut": 0.02, "slant_correlation": 0.8, "ambiguity": frames}
+    good |= {"swap_ratio": 0.6, "varying_correlation": 0.36}
     assert diagnose(good) == []
     for change, text in [
         ({"shortcut": 0.9}, "Shortcut: 90%"),
+        ({"swap_ratio": 0.82}, "pose does not transfer"),
+        ({"varying_correlation": 0.15}, "correlation 0.15"),
         ({"slant_correlation": 0.0}, "hardly follow"),
         ({"ambiguity": frames | {"score": 0.5, "offenders": [{}, {}]}}, "2 of 4 test"),
         ({"training_ambiguity": frames | {"agreement": 0.1}}, "share no frame"),

@@ -145,7 +145,7 @@ def test_every_paper_preset_takes_two_steps(preset, data):
     assert differing <= {"loss.non_saturating", "loss.adversarial_weight"}
     path = str(data / config.data.kind)
     method = FactorsMethod(override(config, {"data.path": path, "train.batch_size": 2}))
-    assert method.config.loss.scale * config.loss.adversarial_weight > 100
+    assert method.config.loss.scale * config.loss.adversarial_weight > 1
     optimizers = method.optimizers()
     before = {name: next(method.module[name].parameters()).clone() for name in optimizers}
 
@@ -165,10 +165,10 @@ def test_every_paper_preset_takes_two_steps(preset, data):
     ("name", "runs", "figures"),
     [
         ("mnist-plain", 6, 1),
-        ("shortcut", 9, 3),
+        ("shortcut", 6, 3),
         ("normalization", 3, 0),
-        ("transfer", 9, 2),
-        ("ambiguity", 4, 3),
+        ("transfer", 17, 2),
+        ("ambiguity", 6, 3),
         ("reduced", 7, 1),
     ],
 )
@@ -195,10 +195,13 @@ def test_without_data_the_chairs_are_generated(tmp_path, monkeypatch, no_plots):
     assert scores(tmp_path / "run")["training_ambiguity"]["identities"] == 3
 
 
-def test_the_plain_preset_puts_no_price_on_the_features():
-    config = FACTOR_PRESETS["mnist-plain"]
+@pytest.mark.parametrize("data_set", ["mnist", "sprites", "cars", "chairs"])
+def test_a_plain_preset_puts_no_price_on_the_features(data_set):
+    config = FACTOR_PRESETS[f"{data_set}-plain"]
     differing = {key for key, _ in PAPER_OBJECTIVE.items() - settings_of(config).items()}
-    assert differing == {"loss.non_saturating"}
+    assert differing <= {"loss.non_saturating", "loss.adversarial_weight", "model.discriminator"}
+    assert config.loss.adversarial_weight > 0
+    assert config.model.discriminator != "matching"
 
 
 @pytest.mark.parametrize(

@@ -190,11 +190,11 @@ def test_a_class_with_no_arguments_is_a_preset():
 
 def test_an_idle_setting_is_refused_however_it_is_given(tmp_path, monkeypatch):
     monkeypatch.setattr(_runs, "build", lambda *_: 1 / 0)
-    config = override(PRESETS["digits"], {"loss.mismatched_weight": 1})
+    config = override(PRESETS["digits"], {"loss.mismatched_weight": 3})
     (tmp_path / "a.toml").write_text(to_toml("digits", config))
     message = "loss.mismatched_weight has no effect unless model.discriminator is stacked"
     for source, changes in (
-        ("digits", {"loss.mismatched_weight": 1}),
+        ("digits", {"loss.mismatched_weight": 3}),
         (config, {}),
         (tmp_path / "a.toml", {}),
     ):

@@ -52,9 +52,18 @@ class _Body(NamedTuple):
     colour: Colour
 
 
+def _kind(rng: Random) -> _Kind:
+    return _KINDS[rng.randint(len(_KINDS))]
+
+
+def car_kind(rng: Random) -> str:
+    """Name the kind that `random_car` would build from the same state."""
+    return _kind(rng).name
+
+
 def random_car(rng: Random) -> Surface:
     """Return one of ten kinds of car, with proportions, colours and extras of its own."""
-    kind, car = _KINDS[rng.randint(len(_KINDS))], Assembly()
+    kind, car = _kind(rng), Assembly()
     length, height, wheel = rng.uniform(0.87, 1.15, 3) * (kind.length, kind.body_height, kind.wheel)
     floor = wheel * rng.uniform(0.6, 1)
     body = _Body(

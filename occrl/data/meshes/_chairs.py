@@ -31,9 +31,14 @@ class _Seat(NamedTuple):
     """The radius of the frame's rods."""
 
 
+def chair_kind(rng: Random) -> str:
+    """Name the kind that `random_chair` would build from the same state."""
+    return str(rng.choice(list(_KINDS), p=list(_KINDS.values())))
+
+
 def random_chair(rng: Random) -> Surface:
     """Return one of five kinds of chair, with a base, a back, arms and colours of its own."""
-    kind, chair = str(rng.choice(list(_KINDS), p=list(_KINDS.values()))), Assembly()
+    kind, chair = chair_kind(rng), Assembly()
     padded = kind in ("armchair", "tub")
     half_width = rng.uniform(0.3, 0.45) if padded else rng.uniform(0.2, 0.28)
     top = rng.uniform(0.45, 0.7) if kind == "stool" else rng.uniform(0.36, 0.5)

@@ -7,8 +7,8 @@ import numpy as np
 from filelock import FileLock
 
 from occrl.data._cache import cache_folder
-from occrl.data.meshes._cars import random_car
-from occrl.data.meshes._chairs import random_chair
+from occrl.data.meshes._cars import car_kind, random_car
+from occrl.data.meshes._chairs import chair_kind, random_chair
 from occrl.data.meshes._meshes import Turntable, has_views, save_views
 from occrl.data.meshes._raycast import render_views
 from occrl.io import counted, note
@@ -16,6 +16,12 @@ from occrl.io import counted, note
 # A run finds its data again from the category and the count alone. So these must always give the
 # same meshes, and other designs need another category.
 MAKERS = {"car": random_car, "chair": random_chair}
+_KINDS = {"car": car_kind, "chair": chair_kind}
+
+
+def generated_kind(category: str, name: str) -> str:
+    """Say what a generated mesh is, such as a bus or a stool."""
+    return _KINDS[category](np.random.RandomState(int(name)))
 
 
 def generated_views(category: str, count: int, size: int) -> dict[str, Path]:

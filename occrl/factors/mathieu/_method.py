@@ -8,7 +8,7 @@ import torch
 from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 
-from occrl.config import Idle, override, settings, settings_of
+from occrl.config import Idle, settings
 from occrl.factors._autoencoder import SplitAutoencoder, encoder_for
 from occrl.factors._config import AdversarialConfig, GroupsRunConfig, NetworksConfig
 from occrl.factors._losses import (
@@ -39,12 +39,6 @@ class MathieuConfig(GroupsRunConfig):
     """The baseline of Mathieu et al. With no arguments it is the preset `digits-mathieu`."""
 
     loss: MathieuLossConfig = MathieuLossConfig()
-
-
-def like(preset: GroupsRunConfig) -> MathieuConfig:
-    """Return the baseline with another preset's data, networks and schedule."""
-    own = settings_of(MathieuConfig())
-    return override(MathieuConfig(), {k: x for k, x in settings_of(preset).items() if k in own})
 
 
 def variational_autoencoder(

@@ -1,8 +1,5 @@
 """The presets of the method of split features."""
 
-from collections.abc import Mapping
-from typing import Any
-
 from occrl.config import override
 from occrl.factors.szabo._config import FactorsConfig
 
@@ -21,14 +18,6 @@ PAPER_OBJECTIVE = {
 _STEADIED = PAPER_OBJECTIVE | {"loss.non_saturating": True, "loss.mismatched_weight": 2.0}
 # This weighs λ against a mean over 28 × 28 values from -1 to 1. Ours is a sum of values up to 1.
 _EQUATION_8_ON_MNIST = _STEADIED | {"loss.scale": 28 * 28 / 4, "loss.discriminator_noise": 0.2}
-# Most of these images is background, which would make a mean error too light. So λ is as large
-# beside their variance as it is on MNIST, at any image size.
-EQUATION_8_ON_RENDERINGS = _STEADIED | {
-    "loss.scale": 0,
-    "loss.adversarial_weight": 3.0,
-    "loss.discriminator_noise": 0.05,
-}
-"""Equation 8 for sprites and views, with the usual ways to steady a GAN."""
 
 _DIGITS = FactorsConfig()
 _MNIST = override(
@@ -127,28 +116,29 @@ _CHAIRS_PLAIN = override(
 )
 
 
-def _full_size(
-    preset: FactorsConfig, objective: Mapping[str, Any], **settings: dict[str, float]
-) -> FactorsConfig:
+def _full_size(preset: FactorsConfig, **settings: dict[str, float]) -> FactorsConfig:
     # The paper gives no widths and no schedule. These widths, and the rate, are DCGAN's.
     unstated = {
         "model": {"width": 64, "discriminator_width": 64, "discriminator_depth": 2},
         "train": {"steps": 100_000, "batch_size": 64, "learning_rate": 2e-4},
-        "train.decay_fraction": 0.5,
         "train.validate_every": 2000,
         "train.checkpoint_every": 2000,
         "eval.classifier_steps": 3000,
     }
-    stated = {**objective, "model.normalization": "instance"}
+    stated = {"model.discriminator": "stacked", "model.normalization": "instance"}
     return override(override(preset, unstated | stated), settings)
+
+
+# The stacked discriminator learns to compare two images more slowly than the siamese one.
+_STACKED = {"discriminator_rate": 0.3}
 
 
 def _shapenet(preset: FactorsConfig, **data: float) -> FactorsConfig:
     return _full_size(
         preset,
-        EQUATION_8_ON_RENDERINGS,
         data={"image_size": 128, **data},
         model={"varying": 1024, "common": 1024, "stages": 5},
+        loss=_STACKED,
     )
 
 
@@ -163,14 +153,10 @@ FACTOR_PRESETS = {
     "sprites-plain": _SPRITES_PLAIN,
     "cars-plain": _CARS_PLAIN,
     "chairs-plain": _CHAIRS_PLAIN,
-    "mnist-paper": _full_size(_MNIST, _EQUATION_8_ON_MNIST, model={"stages": 3}),
+    "mnist-paper": _full_size(_MNIST_PLAIN, model={"stages": 3}),
     "sprites-paper": _full_size(
-        _SPRITES,
-        # With the weight that suits views, the decoder ignores a character's pose.
-        EQUATION_8_ON_RENDERINGS | {"loss.adversarial_weight": 0.5},
-        data={"published_split": True},
-        model={"common": 448, "stages": 4},
+        _SPRITES_PLAIN, data={"published_split": True}, model={"common": 448}, loss=_STACKED
     ),
-    "cars-paper": _shapenet(_CARS),
-    "chairs-paper": _shapenet(_CHAIRS, generated=6768, test_fraction=0.4728),
+    "cars-paper": _shapenet(_CARS_PLAIN),
+    "chairs-paper": _shapenet(_CHAIRS_PLAIN, generated=6768, test_fraction=0.4728),
 }
