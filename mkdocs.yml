@@ -19,7 +19,10 @@ plugins:
         python:
           paths: [.]
           options:
-            docstring_options: { warn_missing_types: false }
+            docstring_options:
+              returns_multiple_items: false
+              returns_named_value: false
+              warn_missing_types: false
             docstring_section_style: list
             filters: ["!^_"]
             members_order: source

@@ -83,8 +83,6 @@ def run_command(words):
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p)], ids=lambda p: p.name)
 def test_examples_run(page, tmp_path, monkeypatch, own_presets):
     monkeypatch.chdir(tmp_path)
-    # .ci/check-install tests the other distribution, whose names these are.
-    monkeypatch.setitem(sys.modules, "occrl_matching", occrl.matching)
     names = {"__name__": "example"}
     for language, block in blocks(page):
         if "import jax" in block:

@@ -27,9 +27,9 @@ class NetworksConfig:
         normalization: Normalisation in the encoder and the decoder.
         discriminator_width: Channels of the discriminator's first stage.
         smallest_map: The side, in pixels, that `model.stages=0` aims for.
-        networks: `"dcgan"` is the paper's. `"modulated"` has a hidden layer of 256 values on each
-            side of the features. Its common feature also reads the mean of every stage of the
-            encoder, and sets a gain and a shift for every channel of the decoder.
+        networks: `"dcgan"` is the paper's. `"modulated"`, an addition, has a hidden layer of 256
+            values on each side of the features. Its common feature also reads the mean of every
+            stage of the encoder, and sets a gain and a shift for every channel of the decoder.
         softmax_sum: An addition. If it is not 0, the varying feature is a softmax, whose values add
             up to this. The smaller it is, the longer the decoder takes to read detail in them.
         discriminator_halvings: An addition. How many of the discriminator's stages are replaced by

@@ -37,7 +37,7 @@ class OffsetLossConfig:
         total_offset: An addition. The weight, within the latent loss, of the error in the offsets'
             sum. That needs no matching, so it pulls a mirrored latent out of its local minimum.
         robust_scale: An addition. Latent errors larger than this fraction of a typical offset count
-            linearly. 0 squares them all.
+            linearly. 0 squares them all. In `pairs`, it applies only to the offsets' sum.
     """
 
     sign_only: bool = False

@@ -13,8 +13,8 @@ class ModelConfig(NetworksConfig):
     """The networks.
 
     Attributes:
-        discriminator: `"stacked"` for the paper's discriminator, `"siamese"` for one that compares
-            embeddings, or `"matching"` for that one with `matching_loss`.
+        discriminator: `"stacked"` is the paper's. The others are additions: `"siamese"` compares
+            embeddings, and `"matching"` is that one with `matching_loss`.
         discriminator_depth: Convolutions in each stage of the stacked discriminator.
     """
 
