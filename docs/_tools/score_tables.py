@@ -6,6 +6,7 @@ from typing import Any
 
 from records import RESULTS, record, seeds
 
+from occrl.experiments._catalogue import EXPERIMENTS
 from occrl.experiments._experiment import markdown_table
 from occrl.experiments._factor_runs import table_of
 
@@ -23,6 +24,18 @@ _PAIRS = {
 def span(values: Iterable[float], form: str) -> str:
     ordered = sorted(values)
     return " to ".join(dict.fromkeys(format(x, form) for x in ordered[:1] + ordered[-1:]))
+
+
+def experiments(paper: str) -> str:
+    """What each of a paper's experiments costs, with a link to its record."""
+    rows = []
+    for name, experiment in EXPERIMENTS.items():
+        if (RESULTS / f"{paper}/{name}.json").exists():
+            runs = record(f"{paper}/{name}")["runs"].values()
+            minutes = round(sum(run["cpu_seconds"] for run in runs) / 60)
+            link = f"[`{name}`](../results/{paper}/{name}.json)"
+            rows.append([link, experiment.title, len(runs), minutes])
+    return markdown_table(["Name and record", "What it shows", "Runs", "CPU minutes"], rows)
 
 
 def objects(experiment: str) -> str:
@@ -130,4 +143,4 @@ def fashion() -> str:
     return _each_run("own-data", "fashion", columns)
 
 
-SOURCES = objects, factors, pairs, spoiled, flies, busy, clips, groups, fashion
+SOURCES = experiments, objects, factors, pairs, spoiled, flies, busy, clips, groups, fashion

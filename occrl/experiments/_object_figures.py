@@ -142,12 +142,15 @@ def _present_offsets(seeds: Seeds) -> Results:
     ]
     learns = {key: fmean(scores(runs, "mcc")) >= SUCCESS for key, runs in seeds.items()}
     claims = {
-        f"With d offsets, the method reaches an MCC of {SUCCESS}.": all(
-            holds for (label, _), holds in learns.items() if label.startswith("Object")
-        ),
+        f"With d offsets, the method reaches an MCC of {SUCCESS}.": learns[
+            "Object-centric, any object", 2
+        ],
         "A ConvNet reaches that with k·d offsets, and not with d.": (
             learns["ConvNet, injective", 6] and not learns["ConvNet, injective", 2]
         ),
+        "Does the method reach it on the ConvNet's scenes, where two objects never move?": learns[
+            "Object-centric, injective", 2
+        ],
     }
     text = (
         "Three objects with two properties each, so d = 2 and k·d = 6. In each pair one object "

@@ -64,10 +64,14 @@ def figure(values: Sequence[float]) -> str:
 
 
 def verdicts(claims: Mapping[str, bool]) -> str:
-    return "\n".join(
-        f"- {claim} **That {'reproduces' if holds else 'does not reproduce'}.**"
-        for claim, holds in claims.items()
-    )
+    """List the paper's claims with their verdicts, and our own questions with their answers."""
+
+    def verdict(claim: str, holds: bool) -> str:
+        if claim.endswith("?"):
+            return "Yes" if holds else "No"
+        return "That reproduces" if holds else "That does not reproduce"
+
+    return "\n".join(f"- {claim} **{verdict(claim, holds)}.**" for claim, holds in claims.items())
 
 
 def slots_picture(run: Trained) -> bytes:

@@ -62,13 +62,13 @@ def _claims(means: dict[str, list[float]], identical: bool) -> dict[str, bool]:
         return all(x < own - 0.1 for x, own in zip(means[label], ours, strict=True))
 
     claims = {
-        "The method reaches the paper's scores in every column.": all(
+        "The method reaches the paper's scores in every column of the first row.": all(
             own >= theirs for own, theirs in zip(ours, paper, strict=True)
         ),
-        "A regression on the slots of plain slot attention is over 0.1 behind it.": far_below(
-            _REGRESSION
+        "A regression on the slots (LR) is over 0.1 behind the method.": far_below(_REGRESSION),
+        "A ConvNet on scenes that are not injective is over 0.1 behind the method.": far_below(
+            "ConvNet, non-injective"
         ),
-        "So is a ConvNet on scenes that are not injective.": far_below("ConvNet, non-injective"),
     }
     if not identical:
         claim = f"A ConvNet on injective scenes scores {SUCCESS} or more."

@@ -73,7 +73,7 @@ MATCHERS = _list(
     {label: slots({**_LARGE, "loss.matcher": name}) for name, label in _MATCHERS.items()},
     "Three identical discs move by 0.2 to 0.5 of the image. The paper gives no such figures.",
     {
-        "Double matching does better here than Hungarian matching, by over 0.01 of MCC.": (
+        "Does double matching end over 0.01 of MCC above Hungarian matching?": (
             lambda means: (
                 means[_MATCHERS["lp"]]["mcc"] > means[_MATCHERS["hungarian"]]["mcc"] + 0.01
             )
@@ -92,7 +92,7 @@ SPARSE = _list(
         f"One known offset a pair gives an MCC of {SUCCESS} or more.": (
             lambda means: means[_KNOWN]["mcc"] >= SUCCESS
         ),
-        "So do its coordinate and sign alone.": lambda means: means[_SIGN]["mcc"] >= SUCCESS,
+        "Are its coordinate and sign enough?": lambda means: means[_SIGN]["mcc"] >= SUCCESS,
     },
 )
 

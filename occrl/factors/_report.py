@@ -112,6 +112,13 @@ def diagnose(metrics: Mapping[str, Any]) -> list[str]:
             "The transfers hardly follow the varying image's pixels (correlation "
             f"{metrics['varying_correlation']:.2f}). If the grid agrees, lower loss.scale."
         )
+    if "target_error" in metrics:
+        ratio = metrics["target_error"] / min(metrics["baseline_errors"].values())
+        if ratio >= 1:
+            found.append(
+                f"The transfers have {ratio:.2f} times the error of a trivial guess. Train longer, "
+                "or if the grid's rows are all alike, lower loss.adversarial_weight."
+            )
     for key, split in _AMBIGUITIES.items():
         frames = metrics.get(key)
         if frames and frames["score"] > _BAD_AMBIGUITY:

@@ -154,9 +154,11 @@ def test_the_report_warns_of_each_failure_and_of_nothing_else():
     frames = {"score": 0, "agreement": 0.9, "identities": 4, "offenders": []}
     good = {"shortcut": 0.02, "slant_correlation": 0.8, "ambiguity": frames}
     good |= {"swap_ratio": 0.6, "varying_correlation": 0.36}
+    good |= {"target_error": 0.01, "baseline_errors": {"view_mean": 0.04, "group_mean": 0.02}}
     assert diagnose(good) == []
     for change, text in [
         ({"shortcut": 0.9}, "Shortcut: 90%"),
+        ({"target_error": 0.03}, "1.50 times the error of a trivial guess"),
         ({"swap_ratio": 0.82}, "pose does not transfer"),
         ({"varying_correlation": 0.15}, "correlation 0.15"),
         ({"slant_correlation": 0.0}, "hardly follow"),
