@@ -117,6 +117,8 @@ def check_batch(images: Images, name: str = "images") -> None:
     """Refuse what is not several images."""
     if isinstance(images, str | os.PathLike | Image.Image):
         raise TypeError("expected several images; put a single one in a list")
+    if isinstance(images, Iterator):
+        raise TypeError("expected several images; pass list(images) in place of an iterator")
     if not isinstance(images, np.ndarray):
         shape = list(getattr(images, "shape", ()))
         if len(shape) == 3 and {shape[0], shape[2]} & {3, 4}:

@@ -40,7 +40,10 @@ def diagnose(
     steady = 1 if isinstance(pairs, OwnPairs) and pairs.data.config.tracks else steady
     # One object is one segment however it is masked, so its ARI says nothing.
     several = observed.iou is not None and observed.iou.size > len(observed.offsets)
-    if several and ari < ENOUGH and scores.get("ld", r2) < GOOD:
+    if not found:
+        problem = "The slots have not found the objects: none of those that changed is found"
+        advice = dict.fromkeys(["raise train.steps", *pairs.offset_advice], True)
+    elif several and ari < ENOUGH and scores.get("ld", r2) < GOOD:
         problem = f"The slots have not bound to objects (foreground ARI {ari:.2f})"
         advice = {**binding, "lower loss.latent_weight": loss.latent_weight > 0}
     elif (r2 >= least_r2 or not failed) and (found < ENOUGH or steady < 0.5):

@@ -37,7 +37,8 @@ class ObjectEncoding:
         properties: the names of the d latents.
         track: int64 `[N, S]`: the objects' ids, if they have been tracked.
         appearance: float32 `[N, S, k]`: statistics of each slot's pixels, by which tracking tells
-            objects apart.
+            objects apart. These are the shares of red and of blue, the variation of the brightness,
+            and the logarithms of the area and of the brightness over the background's.
         image_sizes: int64 `[N, 2]`: each input's width and height, by which tracking knows that
             an object has left.
     """
@@ -77,8 +78,14 @@ class ObjectEncoding:
         values = {each.name: getattr(self, each.name) for each in dataclasses.fields(self)}
         return {name: each for name, each in values.items() if isinstance(each, np.ndarray)}
 
-    def table(self, frames: np.ndarray) -> Columns:
-        """Return the columns of a table with a row for each slot, each `[N, S]`."""
+    def table(self, frames: np.ndarray | None = None) -> Columns:
+        """Return the columns of `occrl encode`'s CSV but `image`, each `[N, S]`.
+
+        Index each with `is_object` for a table with a row for each object.
+
+        Args:
+            frames: `[N]`: each image's number in the column `frame`. They count from 0 by default.
+        """
 
         def named(names: Sequence[str], values: np.ndarray, prefix: str = "") -> Columns:
             return {prefix + name: values[..., i] for i, name in enumerate(names)}
@@ -88,7 +95,7 @@ class ObjectEncoding:
             "slot": slots,
             "is_object": self.is_object.astype(int),
             **named(self.properties, self.latents, "latent_"),
-            "frame": frames[images],
+            "frame": images if frames is None else np.asarray(frames)[images],
             **({} if self.track is None else {"track": self.track}),
             "presence": self.presence,
             **named("xy", self.centres, "centre_"),
@@ -102,7 +109,7 @@ class ObjectEncoding:
         if not len(counts):
             return preview(title, shapes(self.arrays()))
         shown[_SHOWN:] = False
-        table = self.table(np.arange(len(counts)))
+        table = self.table()
         names = ["frame", "slot", *(name for name in table if name.startswith(("lat", "centre")))]
         columns = {name: table[name][shown] for name in names}
         return preview(title, shapes(self.arrays()), self._picture(), columns)

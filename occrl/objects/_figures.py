@@ -25,7 +25,7 @@ def slots_figure(model: ObjectModel, images: np.ndarray, true_masks: np.ndarray 
     masks = model.encode(images).masks
     assert masks is not None
     slots = np.arange(masks.shape[1])
-    labels = [f"slot {slot + 1}" for slot in slots]
+    labels = [f"slot {slot}" for slot in slots]
     if true_masks is not None and true_masks.shape[1] <= len(slots):
         matched, _ = align_slots(masks, true_masks)
         order = np.concatenate([matched, [np.setdiff1d(slots, each) for each in matched]], axis=1)

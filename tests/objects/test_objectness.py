@@ -143,7 +143,10 @@ def test_rows_of_nan_or_zeros_and_their_order_make_no_difference(tmp_path):
     assert all(map(torch.equal, *weights))
     scores = json.loads((tmp_path / "nan/metrics.json").read_bytes())
     assert scores["objects_found"] == 0
-    assert "The slots have not" in (tmp_path / "nan/report.html").read_text("utf-8")
+    report = (tmp_path / "nan/report.html").read_text("utf-8")
+    assert "none of those that changed is found. Try this: raise train.steps" in report
+    with pytest.raises(TypeError, match="in place of an iterator"):
+        model.encode(iter(arrays["before"]))
 
 
 @pytest.mark.parametrize(
