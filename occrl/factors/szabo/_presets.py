@@ -1,5 +1,7 @@
 """The presets of the method of split features."""
 
+from collections.abc import Mapping
+
 from occrl.config import override
 from occrl.factors.szabo._config import FactorsConfig
 
@@ -116,7 +118,7 @@ _CHAIRS_PLAIN = override(
 )
 
 
-def _full_size(preset: FactorsConfig, **settings: dict[str, float]) -> FactorsConfig:
+def _full_size(preset: FactorsConfig, **settings: Mapping[str, object]) -> FactorsConfig:
     # The paper gives no widths and no schedule. These widths, and the rate, are DCGAN's.
     unstated = {
         "model": {"width": 64, "discriminator_width": 64, "discriminator_depth": 2},
@@ -133,9 +135,9 @@ def _full_size(preset: FactorsConfig, **settings: dict[str, float]) -> FactorsCo
 _STACKED = {"discriminator_rate": 0.3}
 
 
-def _shapenet(preset: FactorsConfig, **data: float) -> FactorsConfig:
+def _shapenet(**data: object) -> FactorsConfig:
     return _full_size(
-        preset,
+        _CARS_PLAIN,
         data={"image_size": 128, **data},
         model={"varying": 1024, "common": 1024, "stages": 5},
         loss=_STACKED,
@@ -154,9 +156,13 @@ FACTOR_PRESETS = {
     "cars-plain": _CARS_PLAIN,
     "chairs-plain": _CHAIRS_PLAIN,
     "mnist-paper": _full_size(_MNIST_PLAIN, model={"stages": 3}),
+    # With the smaller softmaxes of their -plain presets, sprites and chairs here ignore the pose.
     "sprites-paper": _full_size(
-        _SPRITES_PLAIN, data={"published_split": True}, model={"common": 448}, loss=_STACKED
+        _SPRITES_PLAIN,
+        data={"published_split": True},
+        model={"common": 448, "softmax_sum": 4.0},
+        loss=_STACKED,
     ),
-    "cars-paper": _shapenet(_CARS_PLAIN),
-    "chairs-paper": _shapenet(_CHAIRS_PLAIN, generated=6768, test_fraction=0.4728),
+    "cars-paper": _shapenet(),
+    "chairs-paper": _shapenet(category="chair", generated=6768, test_fraction=0.4728),
 }
