@@ -13,7 +13,6 @@ from PIL import Image
 from refresh import GENERATED, PAGES, refreshed
 from typer.testing import CliRunner
 
-import occrl
 from occrl.cli import app
 from occrl.config import parse_assignment, settings_of
 from occrl.data import read_tracks
