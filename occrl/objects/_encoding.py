@@ -90,7 +90,7 @@ class ObjectEncoding:
         def named(names: Sequence[str], values: np.ndarray, prefix: str = "") -> Columns:
             return {prefix + name: values[..., i] for i, name in enumerate(names)}
 
-        images, slots = np.indices(self.is_object.shape)
+        images, slots = map(np.asarray, np.indices(self.is_object.shape))
         return {
             "slot": slots,
             "is_object": self.is_object.astype(int),
