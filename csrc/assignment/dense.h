@@ -77,11 +77,14 @@ struct OwnedDense : Dense<Real> {
 
   OwnedDense(int rows, int cols, Arena& arena) {
     const int width = padded_width<Real>(cols);
-    values = arena.hold<Real>(static_cast<size_t>(rows) * width);
+    // Rows that are whole pages apart share one set of the cache, which slows a transposed copy
+    // several times over. One more cache line spreads them out.
+    const int stride = width + (width * sizeof(Real) % 4096 == 0 ? 64 / sizeof(Real) : 0);
+    values = arena.hold<Real>(static_cast<size_t>(rows) * stride);
     static_cast<Dense<Real>&>(*this) = {
-        values, values + int64_t{rows - 1} * width, rows, cols, width, width};
+        values, values + int64_t{rows - 1} * stride, rows, cols, width, stride};
     for (int row = 0; row < rows; ++row) {
-      for (int col = cols / kLanes<Real> * kLanes<Real>; col < width; col += kLanes<Real>) {
+      for (int col = cols / kLanes<Real> * kLanes<Real>; col < stride; col += kLanes<Real>) {
         store(at(row, col), Vec<Real>{});
       }
     }

@@ -36,6 +36,11 @@ def draw(rng, rows, cols):
     return np.where(forbidden, np.inf, kinds[rng.integers(len(kinds))])
 
 
+def test_costs_whose_rows_fill_whole_pages(isa, check):
+    cost = np.random.default_rng(0).integers(-999, 999, (300, 512))
+    check(cost, 4, hungarian(cost, capacity=4))
+
+
 @pytest.mark.parametrize(("most_rows", "most_cols", "count"), [(6, 4, 150), (200, 20, 100)])
 def test_random_problems_are_solved_exactly(isa, check, most_rows, most_cols, count):
     rng = np.random.default_rng(0)

@@ -139,6 +139,14 @@ def test_views_give_the_result_of_their_copies_and_are_not_changed(side, dtype):
         assert_array_equal(hungarian(view), hungarian(np.ascontiguousarray(view)))
 
 
+@pytest.mark.parametrize("limit", [None, -1.0])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("rows", [512, 1000, 1024])
+def test_copies_whose_rows_fill_whole_pages(isa, assert_optimal, rows, dtype, limit):
+    cost = np.random.default_rng(0).integers(-999, 999, (rows, 40)).astype(dtype)
+    assert_optimal(cost, hungarian(cost, cost_limit=limit), limit, 0)
+
+
 @pytest.mark.parametrize("shape", [(6, 4, 300, 20), (6, 4, 5, 5), (2, 4, 70, 80)])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_counts_broadcast_and_padding_is_ignored(shape, dtype):
