@@ -100,7 +100,7 @@ def test_neither_labels_nor_held_out_pairs_nor_units_reach_the_weights(arrays, b
     assert "mcc" not in scores(tmp_path / "b")
     assert scores(tmp_path / "b")["losses"].keys() >= {"reconstruction", "latent", "foreground"}
     assert "Held-out latent loss" in page(tmp_path / "b")
-    assert "do not follow the offsets" in page(tmp_path / "b")
+    assert "have not found the objects" in page(tmp_path / "b")
     with pytest.raises(ValueError, match="needs --data, or data="):
         occrl.train("pairs", out=tmp_path / "b", resume=True)
     with pytest.raises(ValueError, match="the data is not what it was started with"):
