@@ -126,6 +126,8 @@ def test_without_labels_the_offsets_name_the_property_and_one_that_never_changes
     scores, (warning,) = judged(None, None, offsets, offsets * [1, 0.5])
     assert scores == {"x": {"offset_r2": 1}, "hue": {"offset_r2": pytest.approx(0.75)}}
     assert "have not learned property hue (offset R² 0.75)" in warning
+    _, (warning,) = judged(None, None, offsets, 0.1 * offsets)
+    assert "do not follow the offsets of property x" in warning
     assert judged(None, None, offsets * [1, 0], offsets) == ({"x": {"offset_r2": 1}, "hue": {}}, [])
 
 
